@@ -1,0 +1,181 @@
+"""The sparse array: a pattern and its values. The work is done in ``_ops``."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+from spcore import _dense
+from spcore._dense import Array, DType, Shape
+from spcore._pattern import Pattern
+from spcore._primitives.base import batch_of
+
+
+class SparseArray:
+    """A sparse matrix, or a batch of them, in any layout and on any device.
+
+    Build one with ``asarray``, ``coo``, ``csr``, ``csc``, ``bsr`` or ``bsc``.
+
+    Parameters
+    ----------
+    pattern : Pattern
+        It follows the values to their device.
+    values : array-like
+        ``(*shared, nnz)``, or ``(*shared, nnz, R, C)`` for blocks. An array is not copied.
+    """
+
+    __slots__ = ("__weakref__", "_pattern", "_values")
+    __array_ufunc__: Any = None
+
+    def __init__(self, pattern: Pattern, values: Any) -> None:
+        if not isinstance(pattern, Pattern):
+            raise TypeError(f"pattern must be a Pattern, not {type(pattern).__name__}")
+        self._values = values = _dense.as_dense(values, "values")
+        batch_of(pattern, values)
+        self._pattern = pattern.to(_dense.device_of(values))
+
+    @property
+    def pattern(self) -> Pattern:
+        """Where the entries stand."""
+        return self._pattern
+
+    @property
+    def values(self) -> Array:
+        """The stored values, which may be changed in place."""
+        return self._values
+
+    @property
+    def shape(self) -> Shape:
+        """``(*batch, rows, columns)``."""
+        return batch_of(self._pattern, self._values) + self._pattern.shape
+
+    @property
+    def ndim(self) -> int:
+        """The number of dimensions, at least 2."""
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> DType:
+        """The dtype of the values."""
+        return self._values.dtype
+
+    @property
+    def device(self) -> str:
+        """``"cpu"``, ``"cuda:N"`` or ``"meta"``."""
+        return self._pattern.device
+
+    @property
+    def layout(self) -> str:
+        """``"coo"``, ``"csr"``, ``"csc"``, ``"bsr"`` or ``"bsc"``."""
+        return self._pattern.layout
+
+    @property
+    def blocksize(self) -> tuple[int, int]:
+        """The shape of a block; ``(1, 1)`` in the scalar layouts."""
+        return self._pattern.blocksize
+
+    @property
+    def nnz(self) -> int | None:
+        """The stored blocks of all the pattern's matrices, or None if only data could tell."""
+        return self._pattern.nnz
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of the values and indices; an upper bound where ``nnz`` is None."""
+        return self._values.nbytes + self._pattern.nbytes
+
+    @property
+    def indptr(self) -> Array:
+        """The offsets of the rows or columns of a compressed layout."""
+        return self._pattern.indptr
+
+    @property
+    def indices(self) -> Array:
+        """The column or row of each entry of a compressed layout."""
+        return self._pattern.indices
+
+    @property
+    def row(self) -> Array:
+        """The row (or block row) of each entry, in the order of the values."""
+        return self._pattern.row
+
+    @property
+    def col(self) -> Array:
+        """The column (or block column) of each entry, in the order of the values."""
+        return self._pattern.col
+
+    @property
+    def mT(self) -> SparseArray:
+        """The transpose of each matrix. No data moves."""
+        values = self._values.mT if self._pattern.form.block else self._values
+        return SparseArray(self._pattern.T, values)
+
+    @property
+    def T(self) -> SparseArray:
+        """The transpose of a single matrix. No data moves."""
+        if self.ndim != 2:
+            raise ValueError(f"T needs two dimensions, but the shape is {self.shape}; use mT")
+        return self.mT
+
+    def with_values(self, values: Any) -> SparseArray:
+        """The same pattern with other values. Extra leading axes become shared batch axes."""
+        return SparseArray(self._pattern, values)
+
+    def astype(self, dtype: DType) -> SparseArray:
+        """The array in another dtype. The values are shared if they have it already."""
+        return self.with_values(_dense.astype(self._values, dtype))
+
+    def copy(self) -> SparseArray:
+        """The same pattern with a copy of the values."""
+        return self.with_values(_dense.copy(self._values))
+
+    def conj(self) -> SparseArray:
+        """The complex conjugate."""
+        values = self._values
+        is_complex = "complex" in str(values.dtype)
+        return self.with_values(_dense.namespace(values).conj(values) if is_complex else values)
+
+    def to_device(self, device: Any) -> SparseArray:
+        """The array on ``"cpu"``, ``"cuda"``, ``"cuda:N"`` or ``"meta"``. Tensors stay tensors."""
+        return self.with_values(_dense.to_device(self._values, _dense.as_device(device)))
+
+    def asformat(self, layout: str, blocksize: Any = None) -> SparseArray:
+        """The array in another layout or block size, sorted and merged; itself if it has them.
+
+        Blocks are padded with zeros, which are then stored entries like any other.
+        """
+        return layouts.asformat(self, layout, blocksize)
+
+    def coalesce(self) -> SparseArray:
+        """The array with its entries sorted and its duplicates added up."""
+        return layouts.coalesce(self)
+
+    def to_dense(self) -> Array:
+        """The dense array, in the library of the values."""
+        return layouts.to_dense(self)
+
+    def to_scipy(self) -> Any:
+        """A copy as a SciPy sparse array. SciPy gets BSR for BSC, and float32 for half types."""
+        return exchange.to_scipy(self)
+
+    def __matmul__(self, other: Any) -> Any:
+        return products.matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return products.matmul(other, self)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        raise TypeError("a SparseArray does not turn dense by itself; call to_dense()")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SparseArray, (self._pattern, self._values)
+
+    def __repr__(self) -> str:
+        blocks = f", blocksize={self.blocksize}" if self._pattern.form.block else ""
+        return (
+            f"SparseArray({self.layout}, shape={self.shape}{blocks}, nnz={self.nnz}, "
+            f"dtype={self.dtype}, device={self.device})"
+        )
+
+
+# The operations build SparseArrays, so they can only be imported once the class exists.
+from spcore._ops import exchange, layouts, products  # noqa: E402

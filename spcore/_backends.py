@@ -1,0 +1,66 @@
+"""What a device must provide, and which backend serves a device."""
+
+from __future__ import annotations
+
+import functools
+from contextlib import AbstractContextManager
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from spcore import _cpu, _meta
+
+if TYPE_CHECKING:
+    from spcore._dense import Array, Shape
+
+
+class Backend(Protocol):
+    """Memory, index work and kernels on one device.
+
+    Besides what is listed here, a backend has one kernel for each primitive, of the same name:
+    ``kernel(structure, *operands, out, **options)``. The primitive's shape rule has passed, the
+    operands share one dtype and may have any strides, and ``out`` is not empty and overlaps none
+    of them (but may be the very addend).
+
+    Index arrays are one-dimensional and contiguous. Offsets (``ptr``) are int64. All other index
+    arrays of one call share a type, int32 or int64, which can also count the entries.
+    """
+
+    xp: ModuleType
+    """NumPy or CuPy, for plain work on index arrays."""
+
+    def current(self) -> AbstractContextManager[Any]:
+        """A context in which ``xp`` works on this device."""
+
+    def empty(self, shape: Shape, dtype: np.dtype) -> Array:
+        """An uninitialised C-contiguous array."""
+
+    def adopt(self, indices: Array, bound: int, dtype: np.dtype) -> tuple[Array, int]:
+        """A copy of any integer ``indices``, and the first place not in [0, bound), or -1."""
+
+    def expand(self, ptr: Array, dtype: np.dtype) -> Array:
+        """For each entry, the number of the segment of ``ptr`` that holds it."""
+
+    def compress(self, keys: Array, idx: Array, segments: int) -> tuple[Array, Array, Array | None]:
+        """Group entries by key, stably: ``(ptr, idx[perm], perm)``; no ``perm`` if none moves."""
+
+    def sort_segments(
+        self, ptr: Array, idx: Array, perm: Array | None
+    ) -> tuple[Array, Array | None]:
+        """Sort each segment of ``idx`` stably, carrying ``perm`` along; None is the identity."""
+
+    def search(self, major: Array, minor: Array, find_major: Array, find_minor: Array) -> Array:
+        """Where each pair to find stands among the sorted, distinct pairs, or -1."""
+
+
+@functools.cache
+def backend_for(device: str) -> Backend:
+    """The backend of ``"cpu"``, ``"cuda:N"`` or ``"meta"``."""
+    if device == "cpu":
+        return _cpu
+    if device == "meta":
+        return _meta  # type: ignore[return-value]  # it allocates, and has no data to work on
+    from spcore import _gpu
+
+    return _gpu.backend_for(device)

@@ -1,0 +1,174 @@
+"""Dense arrays of any library: their devices, their types, and how operands come to agree."""
+
+from __future__ import annotations
+
+import numbers
+import re
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from array_api_compat import array_namespace, is_cupy_array
+from array_api_compat import is_torch_array as is_tensor
+
+from spcore._backends import backend_for
+from spcore._meta import MetaArray
+
+Array: TypeAlias = Any
+"""A NumPy array, a CuPy array, a torch tensor or a ``MetaArray``."""
+DType: TypeAlias = Any
+"""A NumPy or torch dtype."""
+Shape: TypeAlias = tuple[int, ...]
+Scalar: TypeAlias = complex
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefdFD")) | {BFLOAT16}
+
+
+def torch_support() -> ModuleType:
+    """``spcore._torch``, which is loaded on first sight of a tensor."""
+    from spcore import _torch
+
+    return _torch
+
+
+def namespace(x: Array) -> ModuleType:
+    """The array API functions for ``x``. NumPy's serve a ``MetaArray`` too."""
+    return np if isinstance(x, np.ndarray | MetaArray) else array_namespace(x)
+
+
+def as_dense(obj: Any, name: str) -> Array:
+    """``obj`` as an array of a supported type, with no copy if it is one already."""
+    if type(obj) is not np.ndarray:
+        if is_tensor(obj):
+            return torch_support().check_dense(obj, name)
+        if isinstance(obj, np.ma.MaskedArray):
+            raise TypeError(f"{name} is a masked array; pass {name}.filled(0)")
+        if not isinstance(obj, MetaArray) and not is_cupy_array(obj):
+            obj = np.asarray(obj)
+    if obj.dtype not in DTYPES and obj.dtype.newbyteorder() not in DTYPES:
+        raise TypeError(
+            f"{name} has dtype {obj.dtype}, but must hold bools, integers, "
+            "or floats or complex numbers of up to double precision"
+        )
+    return obj
+
+
+def as_scalar(number: Any, name: str) -> Scalar:
+    """``number`` as a Python number, which takes the precision of the arrays beside it."""
+    if isinstance(number, np.generic):
+        number = number.item()
+    if not isinstance(number, numbers.Complex):
+        raise TypeError(f"{name} must be a number, not {type(number).__name__}")
+    return number  # type: ignore[return-value]
+
+
+def device_of(x: Array) -> str:
+    """``"cpu"``, ``"cuda:N"`` or ``"meta"``."""
+    if isinstance(x, np.ndarray):
+        return "cpu"
+    return f"cuda:{x.device.id}" if is_cupy_array(x) else str(x.device)
+
+
+def as_device(device: Any) -> str:
+    """The full name of a device that is given as a string or a ``torch.device``."""
+    name = str(device)
+    if not re.fullmatch(r"cpu|meta|cuda(:\d+)?", name):
+        raise ValueError(f"device is {name!r}, but must be 'cpu', 'cuda', 'cuda:N' or 'meta'")
+    if name == "cuda":
+        from spcore import _gpu
+
+        return _gpu.current_device()
+    return name
+
+
+def to_device(x: Array, device: str) -> Array:
+    """``x`` on ``device``. A tensor stays a tensor."""
+    if is_tensor(x):
+        return x.to(device)
+    if device == "meta":
+        return MetaArray(x.shape, x.dtype)
+    if device == "cpu" and is_cupy_array(x):
+        return x.get()
+    backend = backend_for(device)
+    with backend.current():
+        return backend.xp.asarray(x)
+
+
+def untracked(x: Array) -> Array:
+    """The data of ``x`` as a NumPy array, CuPy array or ``MetaArray``, outside autograd."""
+    return torch_support().untracked(x) if is_tensor(x) else x
+
+
+def astype(x: Array, dtype: DType) -> Array:
+    """``x`` in ``dtype``, with no copy if it has that type."""
+    if is_tensor(x):
+        return x.to(torch_support().as_dtype(dtype))
+    return as_dense(x.astype(dtype, copy=False), "dtype")
+
+
+def copy(x: Array) -> Array:
+    """A copy of ``x`` that gradients flow through."""
+    return x.clone() if is_tensor(x) else x.copy()
+
+
+def zeros(shape: Shape, like: Array) -> Array:
+    """Zeros with the library, device and dtype of ``like``."""
+    if is_tensor(like):
+        return like.new_zeros(shape)
+    if isinstance(like, MetaArray):
+        return MetaArray(shape, like.dtype)
+    backend = backend_for(device_of(like))
+    with backend.current():
+        return backend.xp.zeros(shape, like.dtype)
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """NumPy's rule, for sizes that may be symbolic or too large to allocate."""
+    result = tuple(shapes[0])
+    for shape in shapes[1:]:
+        if not shape:
+            continue
+        extra = len(shape) - len(result)
+        pairs = list(zip((1,) * extra + result, (1,) * -extra + tuple(shape), strict=True))
+        if any(a != b and a != 1 and b != 1 for a, b in pairs):
+            listed = " and ".join(str(tuple(shape)) for shape in shapes)
+            raise ValueError(f"shapes {listed} do not broadcast")
+        result = tuple(b if a == 1 else a for a, b in pairs)
+    return result
+
+
+def unify(
+    *arrays: Array,
+    scalars: Sequence[Scalar] = (),
+    unread: Sequence[Array] = (),
+    autocast: bool = False,
+) -> Sequence[Array]:
+    """The ``arrays`` in one library and one dtype, as a primitive wants its operands.
+
+    ``scalars`` can raise the kind of the dtype but not its precision. ``unread`` operands count
+    for the library and the device alone. ``autocast`` casts tensors as ``torch.matmul`` does.
+    """
+    dtype = arrays[0].dtype
+    for x in arrays:
+        if type(x) is not np.ndarray or x.dtype is not dtype:
+            break
+    else:
+        if not scalars and not unread and dtype in DTYPES:
+            return arrays
+
+    operands = (*arrays, *unread)
+    devices = [device_of(x) for x in operands]
+    if any(device != devices[0] for device in devices):
+        listed = " and ".join(sorted(set(devices)))
+        raise ValueError(f"the operands are on {listed}; move them to one device with to_device")
+    if any(is_tensor(x) for x in operands):
+        return torch_support().unify(arrays, scalars, autocast)
+    dtype = np.result_type(*(x.dtype for x in arrays))
+    for scalar in scalars:
+        # NumPy does not know that a Python float leaves bfloat16 as it is.
+        if dtype != BFLOAT16 or isinstance(scalar, complex):
+            dtype = np.result_type(dtype, scalar)
+    return [astype(x, dtype) for x in arrays]

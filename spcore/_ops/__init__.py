@@ -1,0 +1,1 @@
+"""The public operations, each written once for every layout, device and array library."""

@@ -1,0 +1,89 @@
+"""To and from the arrays of other libraries."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from spcore._array import SparseArray
+from spcore._dense import BFLOAT16, DType, as_dense, is_tensor, torch_support, unify, untracked
+from spcore._ops.constructors import from_arrays
+from spcore._ops.layouts import asformat
+from spcore._pattern import nonzero_pattern
+from spcore._primitives.moves import gather
+
+
+def asarray(
+    obj: Any,
+    layout: str | None = None,
+    *,
+    blocksize: Any = None,
+    dtype: DType = None,
+    device: Any = None,
+) -> SparseArray:
+    """A sparse array from a dense one or from another library's sparse one.
+
+    Parameters
+    ----------
+    obj : array-like or sparse array
+        Dense, or from SciPy, cupyx, pydata/sparse or torch. Values are copied from SciPy and
+        cupyx, which rearrange theirs in place.
+    layout : {"coo", "csr", "csc", "bsr", "bsc"}, optional
+        By default the source's where it is one of these, and else CSR (BSR with a ``blocksize``).
+    blocksize : int or (int, int), optional
+    dtype : dtype, optional
+    device : {"cpu", "cuda", "cuda:N", "meta"}, optional
+    """
+    A = _from_sparse(obj)
+    if A is None:
+        (x,) = unify(as_dense(obj, "obj"))
+        pattern = nonzero_pattern(x, layout, blocksize)
+        A = SparseArray(pattern, gather(pattern, x))
+    if dtype is not None:
+        A = A.astype(dtype)
+    if device is not None:
+        A = A.to_device(device)
+    return A if layout is None and blocksize is None else asformat(A, layout, blocksize)
+
+
+def to_scipy(A: SparseArray) -> Any:
+    import scipy.sparse
+
+    if A.ndim != 2:
+        raise ValueError(f"to_scipy needs a single matrix, but the shape is {A.shape}")
+    A = A.with_values(untracked(A.values)).to_device("cpu")
+    if A.layout == "bsc":
+        A = A.asformat("bsr")
+    is_half = A.dtype in (np.float16, BFLOAT16)
+    values = A.values.astype(np.float32 if is_half else A.dtype.newbyteorder("="), order="C")
+    if A.layout == "coo":
+        return scipy.sparse.coo_array((values, (A.row.copy(), A.col.copy())), A.shape)
+    arrays = values, A.indices.copy(), A.indptr.astype(A.indices.dtype)
+    return getattr(scipy.sparse, f"{A.layout}_array")(arrays, A.shape)
+
+
+def _from_sparse(obj: Any) -> SparseArray | None:
+    """``obj`` in its own layout, or None if it is not sparse."""
+    if isinstance(obj, SparseArray):
+        return obj
+    if is_tensor(obj):
+        return torch_support().from_sparse(obj)
+    for name in ("scipy.sparse", "cupyx.scipy.sparse"):
+        # An array of a library that was never imported cannot be at hand.
+        if name in sys.modules and sys.modules[name].issparse(obj):
+            return _from_scipy(obj)
+    return None
+
+
+def _from_scipy(S: Any) -> SparseArray:
+    if len(S.shape) != 2:
+        raise ValueError(f"obj has shape {S.shape}, but must be a matrix")
+    if S.format == "coo":
+        return from_arrays("coo", S.data.copy(), S.shape, row=S.row, col=S.col)
+    if S.format not in ("csr", "csc", "bsr"):
+        S = S.tocsr()
+    nnz = int(S.indptr[-1])  # SciPy may keep spare room after the entries
+    values, indices = S.data[:nnz].copy(), S.indices[:nnz]
+    return from_arrays(S.format, values, S.shape, indptr=S.indptr, indices=indices)

@@ -1,0 +1,142 @@
+"""The same matrix in another order, layout or batch, or seen through a mask."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from spcore import _pattern
+from spcore._array import SparseArray
+from spcore._dense import Array, Shape, as_dense, broadcast_shapes, namespace, unify
+from spcore._pattern import Pattern, Step
+from spcore._primitives.base import shared_axes
+from spcore._primitives.moves import gather, scatter, take
+
+
+def require_sparse(A: Any, name: str) -> None:
+    """Raise unless the argument ``name`` is a sparse array."""
+    if not isinstance(A, SparseArray):
+        raise TypeError(f"{name} must be a SparseArray, not {type(A).__name__}; use asarray")
+
+
+def follow(A: SparseArray, step: Step) -> SparseArray:
+    """``A``'s values on the pattern that a structure step made from ``A``'s."""
+    pattern, index_map = step
+    if index_map is not None:
+        return SparseArray(pattern, take(index_map, *unify(A.values)))
+    if pattern.entry_shape == A.pattern.entry_shape:
+        return SparseArray(pattern, A.values)
+    return SparseArray(pattern, A.values.reshape((*shared_shape(A), *pattern.entry_shape)))
+
+
+def shared_shape(A: SparseArray) -> Shape:
+    """The leading axes of the values."""
+    return shared_axes(A.pattern.entry_shape, A.values)
+
+
+def asformat(A: SparseArray, layout: str | None, blocksize: Any = None) -> SparseArray:
+    form = A.pattern.form.converted(layout, blocksize)
+    return merge(A) if form == A.pattern.form else follow(A, _pattern.convert(A.pattern, form))
+
+
+def coalesce(A: SparseArray) -> SparseArray:
+    return A if A.pattern.is_canonical else follow(A, _pattern.convert(A.pattern, A.pattern.form))
+
+
+def merge(A: SparseArray) -> SparseArray:
+    """``A`` with no duplicates. If it has none, it keeps its order, sorted or not."""
+    return coalesce(A) if A.pattern.has_duplicates else A
+
+
+def merged(pattern: Pattern) -> Pattern:
+    """The pattern of ``merge``, for when the values are not to be read."""
+    return _pattern.convert(pattern, pattern.form).pattern if pattern.has_duplicates else pattern
+
+
+def to_dense(A: SparseArray) -> Array:
+    A = merge(A)
+    return scatter(A.pattern, *unify(A.values))
+
+
+def ready_to_broadcast(A: SparseArray, *batches: Shape) -> SparseArray:
+    """``A`` with each own axis of size 1 shared, where one of the ``batches`` stretches it."""
+    if 1 not in A.pattern.batch:
+        return A
+    batch = A.shape[:-2]
+    pattern = _pattern.broadcast(A.pattern, broadcast_shapes(batch, *batches))
+    if pattern is A.pattern:
+        return A
+    shape = (*pattern.form.shared_shape(batch), *pattern.entry_shape)
+    return SparseArray(pattern, A.values.reshape(shape))
+
+
+def broadcast_to(A: SparseArray, batch: Shape) -> SparseArray:
+    """``A`` stretched to the batch shape ``batch``, with no copy."""
+    A = ready_to_broadcast(A, batch)
+    shape = (*A.pattern.form.shared_shape(batch), *A.pattern.entry_shape)
+    return A if shape == A.values.shape else A.with_values(stretch(A.values, shape))
+
+
+def stretch(x: Array, shape: Shape) -> Array:
+    """The dense ``x`` broadcast to ``shape``."""
+    return x if x.shape == shape else namespace(x).broadcast_to(x, shape)
+
+
+def common_kinds(batch: Shape, *arrays: SparseArray) -> tuple[int | None, ...]:
+    """For each axis of ``batch``, its size if any of the arrays owns it, and else None."""
+    kinds = [(None,) * (len(batch) - len(A.pattern.batch)) + A.pattern.batch for A in arrays]
+    return tuple(
+        size if any(own[axis] == size for own in kinds) else None for axis, size in enumerate(batch)
+    )
+
+
+def with_kinds(A: SparseArray, batch: Shape, kinds: tuple[int | None, ...]) -> SparseArray:
+    """``A`` stretched to ``batch``, owning the axes that have a size in ``kinds``.
+
+    Those include the ones that it owns already. If it gains any, it is coalesced.
+    """
+    A = broadcast_to(A, batch)
+    form = A.pattern.form
+    if form.with_batch(kinds) == form:
+        return A
+    A = coalesce(A)
+    staying = [axis for axis, own in enumerate(form.shared_shape(kinds)) if own is None]
+    values = namespace(A.values).moveaxis(A.values, tuple(staying), tuple(range(len(staying))))
+    pattern, index_map = _pattern.unshare(A.pattern, kinds)
+    return SparseArray(pattern, take(index_map, *unify(values)))
+
+
+def align_batches(*arrays: SparseArray) -> list[SparseArray]:
+    """The arrays with one batch shape and the same own axes, so that their patterns compare."""
+    batch = broadcast_shapes(*(A.shape[:-2] for A in arrays))
+    kinds = common_kinds(batch, *arrays)
+    return [with_kinds(A, batch, kinds) for A in arrays]
+
+
+def sparse_mask(x: Any, mask: SparseArray) -> SparseArray:
+    """The entries of ``x`` at the positions that ``mask`` stores.
+
+    Parameters
+    ----------
+    x : array-like or SparseArray
+        ``(..., M, N)``, in any layout. Where it stores nothing, the result stores a zero.
+    mask : SparseArray
+        ``(..., M, N)``. Its values are ignored.
+
+    Returns
+    -------
+    SparseArray
+        On the pattern and in the layout of ``mask``, with the batch axes of both.
+    """
+    require_sparse(mask, "mask")
+    if not isinstance(x, SparseArray):
+        (x,) = unify(as_dense(x, "x"), unread=[mask.values])
+        mask = ready_to_broadcast(mask, x.shape[:-2])
+        batch = broadcast_shapes(x.shape[:-2], mask.shape[:-2])
+        pattern = merged(mask.pattern)
+        return SparseArray(pattern, gather(pattern, stretch(x, (*batch, *x.shape[-2:]))))
+    if x.shape[-2:] != mask.shape[-2:]:
+        raise ValueError(f"x has shape {x.shape}, but the mask has {mask.shape}")
+    x, mask = align_batches(coalesce(x), mask)
+    pattern = merged(mask.pattern)
+    (values,) = unify(x.values, unread=[mask.values])
+    return SparseArray(pattern, take(_pattern.locate(x.pattern, pattern), values))

@@ -1,0 +1,26 @@
+"""Where entries stand. This package is the only code that tells the layouts apart."""
+
+from spcore._pattern.batches import broadcast, join, unshare
+from spcore._pattern.checks import build_pattern, nonzero_pattern
+from spcore._pattern.form import Form
+from spcore._pattern.index_map import IndexMap
+from spcore._pattern.pattern import Pattern, derived
+from spcore._pattern.storage import View
+from spcore._pattern.structure import Step, assemble, convert, locate
+
+__all__ = [
+    "Form",
+    "IndexMap",
+    "Pattern",
+    "Step",
+    "View",
+    "assemble",
+    "broadcast",
+    "build_pattern",
+    "convert",
+    "derived",
+    "join",
+    "locate",
+    "nonzero_pattern",
+    "unshare",
+]

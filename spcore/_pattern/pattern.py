@@ -1,0 +1,232 @@
+"""The immutable pattern, and the cache of all that is derived from it."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from spcore._dense import Array, Shape, to_device
+from spcore._pattern.form import Form
+from spcore._pattern.storage import MetaStorage, Storage, View
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def derived(function: Function) -> Function:
+    """Run ``function(pattern, *args)`` once, on the pattern's device, and keep the result.
+
+    The result lives as long as the pattern and, if the first of ``args`` is a pattern too, no
+    longer than that one. So it must refer to neither, or they would never be freed.
+    """
+
+    @functools.wraps(function)
+    def cached(pattern: Pattern, *args: Any) -> Any:
+        cache, key = pattern._derived, (function, *args)
+        if args and isinstance(args[0], Pattern):
+            cache, key = pattern._derived_with.setdefault(args[0], {}), (function, *args[1:])
+        if key not in cache:
+            with pattern.backend.current():
+                cache.setdefault(key, function(pattern, *args))
+        return cache[key]
+
+    return cast(Function, cached)
+
+
+class Pattern:
+    """The positions that a sparse array stores. It is immutable, and checked when it is built.
+
+    Get one from ``A.pattern``. Arrays that share a pattern share its analysis too.
+
+    Attributes
+    ----------
+    layout : str
+    shape : tuple of int
+        The rows and columns of one matrix.
+    blocksize : tuple of int
+    batch : tuple
+        The last batch axes: a size where each matrix has its own pattern, None where they share.
+    device : str
+    """
+
+    def __init__(self, form: Form, storage: Storage | MetaStorage, transposed: bool) -> None:
+        self.form = form
+        self.layout, self.shape, self.blocksize, self.batch = form
+        self.storage = storage
+        self.transposed = transposed  # whether the storage's major axis is our columns
+        self.device, self.backend = storage.device, storage.backend
+        self.slots = storage.slots  # nnz, or its upper bound on the meta device
+        self.entry_shape: Shape = (storage.slots, *form.block)  # the last axes of the values
+        self._transpose: Callable[[], Pattern | None] = lambda: None
+        self._derived: dict[Any, Any] = {}
+
+    @staticmethod
+    def compressed(form: Form, ptr: Array, idx: Array, *, canonical: bool = False) -> Pattern:
+        """From trusted, folded offsets and indices along the form's major axis."""
+        storage = Storage(form.major_first(*form.extent), idx, ptr=ptr, canonical=canonical)
+        return Pattern(form, storage, form.by_columns)
+
+    @staticmethod
+    def listed(form: Form, row: Array, col: Array, *, canonical: bool = False) -> Pattern:
+        """From trusted, folded coordinates, for a form that is not compressed."""
+        return Pattern(form, Storage(form.extent, col, major=row, canonical=canonical), False)
+
+    @staticmethod
+    def meta(form: Form, slots: int, *, exact: bool) -> Pattern:
+        """A sorted pattern on the meta device, with exactly or at most ``slots`` entries."""
+        rows, cols = form.grid
+        slots = min(slots, form.matrices * rows * cols)
+        storage = MetaStorage(form.major_first(*form.extent), slots, exact=exact or slots == 0)
+        return Pattern(form, storage, form.by_columns)
+
+    @property
+    def nnz(self) -> int | None:
+        """The stored blocks of all the pattern's matrices, or None if only data could tell."""
+        return self.slots if self.storage.exact else None
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of the layout's index arrays, without cached analysis."""
+        indices = self.slots * self.storage.dtype.itemsize
+        return indices + (8 * (self.storage.extent[0] + 1) if self.form.compressed else indices)
+
+    @property
+    def T(self) -> Pattern:
+        """The transpose of each matrix, on the same index arrays."""
+        transpose = self._transpose()
+        if transpose is None:
+            transpose = Pattern(self.form.T, self.storage, not self.transposed)
+            # One link is weak, so that the pair is freed without the cycle collector.
+            self._transpose, transpose._transpose = lambda: transpose, weakref.ref(self)
+        return transpose
+
+    @property
+    def row_view(self) -> View:
+        return self.storage.by_minor if self.transposed else self.storage.by_major
+
+    @property
+    def coordinates(self) -> tuple[Array, Array]:
+        """The folded block row and block column of each entry, in value order."""
+        major, minor = self.storage.major, self.storage.minor
+        return (minor, major) if self.transposed else (major, minor)
+
+    @property
+    def is_canonical(self) -> bool:
+        """Whether the entries are known to be in the layout's sorted order, with no duplicates."""
+        return self.transposed == self.form.by_columns and self.storage.is_canonical
+
+    @property
+    def has_duplicates(self) -> bool:
+        from spcore._pattern.structure import convert
+
+        if isinstance(self.storage, MetaStorage):
+            return self.storage.has_duplicates
+        return not self.storage.is_canonical and convert(self, self.form).pattern.slots < self.slots
+
+    @cached_property
+    def offsets(self) -> Array:
+        """Where each of the pattern's matrices starts among the entries, and then ``nnz``."""
+        storage, matrices = self.storage, self.form.matrices
+        ptr, xp = storage.ptr, self.backend.xp
+        with self.backend.current():
+            if matrices == 1:
+                return xp.asarray([0, self.slots], "int64")
+            firsts = xp.arange(matrices + 1) * (storage.extent[0] // max(matrices, 1))
+            # Unsorted entries still bisect, because the matrices lie end to end.
+            return xp.searchsorted(storage.major, firsts) if ptr is None else ptr[firsts]
+
+    @property
+    def row(self) -> Array:
+        """The block row of each entry within its matrix."""
+        return self._unfold(self.coordinates[0], self.form.grid[0])
+
+    @property
+    def col(self) -> Array:
+        """The block column of each entry within its matrix."""
+        return self._unfold(self.coordinates[1], self.form.grid[1])
+
+    @property
+    def indices(self) -> Array:
+        """The uncompressed coordinate of each entry: the matrices' indices end to end."""
+        self._require_compressed("indices")
+        return self.row if self.transposed else self.col
+
+    @property
+    def indptr(self) -> Array:
+        """The offsets of rows or columns, with the pattern's own batch axes in front."""
+        self._require_compressed("indptr")
+        ptr, form = self.storage.ptr, self.form
+        if self.batch:
+            majors, xp = form.major_first(*form.grid)[0], self.backend.xp
+            with self.backend.current():
+                ptr = ptr[xp.arange(form.matrices)[:, None] * majors + xp.arange(majors + 1)]
+                ptr = (ptr - ptr[:, :1]).reshape(*form.own, majors + 1)
+        return _protected(ptr)
+
+    def arrays(self) -> dict[str, Array]:
+        """The index arrays by name, as ``build_pattern`` takes them."""
+        if self.form.compressed:
+            return {"indptr": self.indptr, "indices": self.indices}
+        return {"row": self.row, "col": self.col, "offsets": _protected(self.offsets)}
+
+    def to(self, device: str) -> Pattern:
+        """The same pattern on ``device``."""
+        return self if device == self.device else self._moved(device)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from spcore._pattern.checks import restore_pattern
+
+        if isinstance(self.storage, MetaStorage):
+            order = self.storage.exact, self.storage.is_canonical, self.has_duplicates
+            return _restore_meta, (tuple(self.form), self.slots, self.transposed, *order)
+        return restore_pattern, (tuple(self.form), self.arrays())
+
+    def __deepcopy__(self, memo: Any) -> Pattern:
+        return self
+
+    def __repr__(self) -> str:
+        facts = ", ".join(f"{name}={value!r}" for name, value in self.form._asdict().items())
+        return f"Pattern({facts}, nnz={self.nnz}, device={self.device!r})"
+
+    @cached_property
+    def _derived_with(self) -> weakref.WeakKeyDictionary[Pattern, dict[Any, Any]]:
+        return weakref.WeakKeyDictionary()
+
+    @derived
+    def _moved(self, device: str) -> Pattern:
+        storage = self.storage
+        if device == "meta":
+            order = True, storage.is_canonical, self.has_duplicates
+            return _restore_meta(self.form, self.slots, self.transposed, *order)
+        name = "ptr" if self.form.compressed else "major"
+        minor, major = (to_device(x, device) for x in (storage.minor, getattr(storage, name)))
+        return Pattern(self.form, Storage(storage.extent, minor, **{name: major}), self.transposed)
+
+    def _unfold(self, folded: Array, size: int) -> Array:
+        with self.backend.current():
+            return _protected(folded % size if self.form.matrices > 1 and size else folded)
+
+    def _require_compressed(self, name: str) -> None:
+        if not self.form.compressed:
+            raise AttributeError(f"{self.layout} has no {name}; use row and col, or asformat")
+
+
+def _restore_meta(
+    fields: Any, slots: int, transposed: bool, exact: bool, canonical: bool, duplicates: bool
+) -> Pattern:
+    form = Form(*fields)
+    extent = form.extent[::-1] if transposed else form.extent
+    storage = MetaStorage(extent, slots, exact=exact, canonical=canonical, duplicates=duplicates)
+    return Pattern(form, storage, transposed)
+
+
+def _protected(indices: Array) -> Array:
+    """``indices`` for a user's eyes. CuPy has no read-only arrays, so it gives a copy."""
+    if isinstance(indices, np.ndarray):
+        # Going through a read-only buffer keeps the flag from being switched back on.
+        return np.asarray(indices.data.toreadonly())
+    return indices.copy()

@@ -1,0 +1,159 @@
+"""Sorting, merging, reblocking and searching: work on patterns that never sees a value."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from spcore._backends import backend_for
+from spcore._dense import Array, Shape, device_of
+from spcore._pattern.form import Form, index_dtype
+from spcore._pattern.index_map import IndexMap
+from spcore._pattern.pattern import Pattern, derived
+from spcore._pattern.storage import View
+
+
+class Step(NamedTuple):
+    """A new pattern, and the map that brings values to it; None if they stay in their order."""
+
+    pattern: Pattern
+    index_map: IndexMap | None
+
+
+def meta_step(source: Shape, form: Form, slots: int, *, exact: bool) -> Step:
+    """A step on the meta device, to exactly or at most ``slots`` entries."""
+    pattern = Pattern.meta(form, slots, exact=exact)
+    return Step(pattern, IndexMap(source, pattern.entry_shape))
+
+
+def from_sorted(form: Form, major: Array, minor: Array) -> Pattern:
+    """The pattern of folded block coordinates that are distinct and in the form's order."""
+    if not form.compressed:
+        return Pattern.listed(form, major, minor, canonical=True)
+    dtype = index_dtype(*form.extent, len(major))
+    major, minor = major.astype(dtype, copy=False), minor.astype(dtype, copy=False)
+    majors = form.major_first(*form.extent)[0]
+    ptr, idx, _ = backend_for(device_of(major)).compress(major, minor, majors)
+    return Pattern.compressed(form, ptr, idx, canonical=True)
+
+
+def assemble(form: Form, row: Array, col: Array, source: Shape) -> Step:
+    """Sort and merge any folded block coordinates, whose values have the last axes ``source``."""
+    backend = backend_for(device_of(row))
+    dtype = index_dtype(*form.extent, len(row))
+    major, minor = (x.astype(dtype, copy=False) for x in form.major_first(row, col))
+    majors, names = form.major_first(*form.extent)[0], None
+    if not form.compressed and majors > 4 * len(row):
+        # Number only the rows in use, so that memory follows the entries and not the shape.
+        names, ranks = backend.xp.unique(major, return_inverse=True)
+        major, majors = ranks.astype(dtype), len(names)
+    view = View(*backend.compress(major, minor, majors))
+    return _finish(form, view, source, names)
+
+
+@derived
+def convert(pattern: Pattern, form: Form) -> Step:
+    """The same entries in another form, or in the same one, sorted and merged."""
+    if pattern.device == "meta":
+        return _convert_meta(pattern, form)
+    if form.blocksize != pattern.blocksize:
+        return _reblock(pattern, form)
+    if not form.compressed and not (pattern.form.compressed and not pattern.transposed):
+        return assemble(form, *pattern.coordinates, pattern.entry_shape)
+    view = (pattern.T if form.by_columns else pattern).row_view
+    return _finish(form, view, pattern.entry_shape, canonical=pattern.storage.is_canonical)
+
+
+@derived
+def locate(pattern: Pattern, wanted: Pattern) -> IndexMap:
+    """The map that reads the values of a canonical ``pattern`` at the entries of ``wanted``.
+
+    Both have the same shape and the same batch, and ``wanted`` has no duplicates.
+    """
+    source, target = pattern.entry_shape, wanted.entry_shape
+    if pattern.device == "meta":
+        return IndexMap(source, target)
+    if pattern.blocksize == wanted.blocksize:
+        index = _search(pattern, *wanted.coordinates)
+        return IndexMap(source, target, index, width=math.prod(pattern.blocksize))
+    row, col, within = _split(*element_coordinates(wanted), pattern.blocksize)
+    block = _search(pattern, row, col).astype("int64")
+    index = pattern.backend.xp.where(block < 0, -1, block * math.prod(pattern.blocksize) + within)
+    return IndexMap(source, target, index)
+
+
+def element_coordinates(pattern: Pattern) -> tuple[Array, Array]:
+    """The folded row and column of every stored element, in the flat order of the values."""
+    row, col = pattern.coordinates
+    if pattern.blocksize == (1, 1):
+        return row, col
+    xp, (height, width) = pattern.backend.xp, pattern.blocksize
+    dtype = index_dtype(pattern.form.matrices * max(pattern.shape))
+    row = row.astype(dtype)[:, None, None] * height + xp.arange(height, dtype=dtype)[:, None]
+    col = col.astype(dtype)[:, None, None] * width + xp.arange(width, dtype=dtype)
+    shape = pattern.entry_shape
+    return xp.broadcast_to(row, shape).ravel(), xp.broadcast_to(col, shape).ravel()
+
+
+def _finish(
+    form: Form, view: View, source: Shape, names: Array | None = None, *, canonical: bool = False
+) -> Step:
+    """Sort and merge within the groups of a view along the form's major axis."""
+    backend = backend_for(device_of(view.ptr))
+    ptr, idx, perm, runs = view.ptr, view.idx, view.perm, None
+    if not canonical:
+        xp = backend.xp
+        idx, perm = backend.sort_segments(ptr, idx, perm)
+        starts_run = xp.ones(len(idx) + 1, bool)
+        starts_run[1:-1] = idx[1:] != idx[:-1]
+        starts_run[ptr] = True
+        if not starts_run.all():
+            runs = xp.flatnonzero(starts_run)
+            ptr, idx = xp.searchsorted(runs, ptr), idx[runs[:-1]]
+    if form.compressed:
+        pattern = Pattern.compressed(form, ptr, idx, canonical=True)
+    else:
+        row = backend.expand(ptr, idx.dtype)
+        pattern = Pattern.listed(form, row if names is None else names[row], idx, canonical=True)
+    if perm is None and runs is None:
+        return Step(pattern, None)
+    width = math.prod(form.blocksize)
+    return Step(pattern, IndexMap(source, pattern.entry_shape, perm, runs, width=width))
+
+
+def _reblock(pattern: Pattern, form: Form) -> Step:
+    row, col = element_coordinates(pattern)
+    if form.blocksize == (1, 1):
+        return assemble(form, row, col, pattern.entry_shape)
+    row, col, within = _split(row, col, form.blocksize)
+    result, merging = assemble(form, row, col, (len(row), *form.blocksize))
+    block = pattern.backend.xp.arange(len(row)) if merging is None else merging.T.index
+    places = block.astype("int64") * math.prod(form.blocksize) + within
+    reading = IndexMap(
+        result.entry_shape, pattern.entry_shape, places, repeats=pattern.has_duplicates
+    )
+    return Step(result, reading.T)
+
+
+def _split(row: Array, col: Array, blocksize: tuple[int, int]) -> tuple[Array, Array, Array]:
+    """The block row and block column of elements, and their flat place in the block."""
+    height, width = blocksize
+    block_row, block_col = row // height, col // width
+    within = (row - block_row * height).astype("int64") * width + (col - block_col * width)
+    return block_row, block_col, within
+
+
+def _search(pattern: Pattern, row: Array, col: Array) -> Array:
+    storage = pattern.storage
+    wanted = (x.astype(storage.dtype, copy=False) for x in pattern.form.major_first(row, col))
+    return pattern.backend.search(storage.major, storage.minor, *wanted)
+
+
+def _convert_meta(pattern: Pattern, form: Form) -> Step:
+    exact = pattern.nnz is not None and not pattern.has_duplicates
+    slots = pattern.slots
+    for old, new in zip(pattern.blocksize, form.blocksize, strict=True):
+        exact &= old % new == 0
+        # The most new blocks that one old block can touch along this axis.
+        slots *= (old + new - math.gcd(old, new) - 1) // new + 1
+    return meta_step(pattern.entry_shape, form, slots, exact=exact)

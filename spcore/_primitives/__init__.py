@@ -1,0 +1,1 @@
+"""The few operations that have kernels. They are closed under differentiation."""

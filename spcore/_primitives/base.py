@@ -1,0 +1,76 @@
+"""What every primitive does: check shapes, allocate, and call the kernel of the device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from spcore._dense import Array, Shape, is_tensor, torch_support
+from spcore._pattern import IndexMap, Pattern
+
+
+class Primitive:
+    """A decorator that turns a shape rule into the primitive of that name.
+
+    The rule takes a structure (a pattern or an index map), then the operands, then options by
+    keyword. It raises unless a kernel can safely run on them, and returns the result's shape. It
+    looks at shapes alone, so it also serves the meta device and torch's fake tensors.
+
+    Operands come from ``unify``. One that is optional is passed as None.
+    """
+
+    def __init__(self, shape_rule: Callable[..., Shape]) -> None:
+        self.name = shape_rule.__name__
+        self.shape = shape_rule
+        self.__doc__ = shape_rule.__doc__
+
+    def __call__(
+        self, structure: Pattern | IndexMap, *operands: Array, out: Array = None, **options: Any
+    ) -> Array:
+        """The result, in the operands' library and dtype. ``out`` is not for tensors."""
+        first = operands[0]
+        if type(first) is not np.ndarray and is_tensor(first):
+            return torch_support().apply(self, structure, operands, options)
+        shape = self.shape(structure, *operands, **options)
+        if out is None:
+            out = structure.backend.empty(shape, first.dtype)
+        if structure.device != "meta" and out.size:
+            getattr(structure.backend, self.name)(structure, *operands, out, **options)
+        return out
+
+
+def shared_axes(entry_shape: Shape, values: Array) -> Shape:
+    """The leading axes of ``values``, after checking that the rest is ``entry_shape``."""
+    shape = values.shape
+    leading = len(shape) - len(entry_shape)
+    if leading < 0 or shape[leading:] != entry_shape:
+        raise ValueError(
+            f"values has shape {tuple(shape)}, but the pattern needs it to end in {entry_shape}"
+        )
+    return tuple(shape[:leading])
+
+
+def batch_of(pattern: Pattern, values: Array) -> Shape:
+    """The batch shape of the sparse array that ``values`` make with ``pattern``."""
+    shared = shared_axes(pattern.entry_shape, values)
+    if not pattern.batch:
+        return shared
+    if len(shared) < pattern.batch.count(None):
+        raise ValueError(
+            f"values has shape {tuple(values.shape)}, but needs a leading axis for each shared "
+            f"axis (None) of the pattern's batch {pattern.batch}"
+        )
+    return pattern.form.batch_shape(shared)
+
+
+def values_shape(pattern: Pattern, batch: Shape) -> Shape:
+    """The shape of values on ``pattern`` for operands whose batch axes broadcast to ``batch``."""
+    if not pattern.batch:
+        return (*batch, *pattern.entry_shape)
+    batch = (1,) * (len(pattern.batch) - len(batch)) + tuple(batch)
+    for own, size in zip(reversed(pattern.batch), reversed(batch), strict=False):
+        if own is not None and size != 1 and size != own:
+            raise ValueError(f"batch shapes {pattern.batch} and {batch} do not broadcast")
+    return (*pattern.form.shared_shape(batch), *pattern.entry_shape)
