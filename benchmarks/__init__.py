@@ -1,0 +1,1 @@
+"""spcore timed beside its peers. Run ``python -m benchmarks --help``."""

@@ -1,0 +1,26 @@
+"""Every suite: a function from the data folder's files to cases."""
+
+from benchmarks.suites import algebra, autograd, files, products, structure
+
+SUITES = {
+    "spmm": products.spmm,
+    "layouts": products.layouts,
+    "sddmm": products.sddmm,
+    "bsr-spmm": products.bsr_spmm,
+    "bsr-sddmm": products.bsr_sddmm,
+    "spmv": products.spmv,
+    "programs": products.programs,
+    "autograd": autograd.training,
+    "overhead": autograd.overhead,
+    "conversion": structure.conversion,
+    "indexing": structure.indexing,
+    "construction": structure.construction,
+    "arithmetic": algebra.arithmetic,
+    "reductions": algebra.reductions,
+    "spgemm": algebra.spgemm,
+    "solve": algebra.solve,
+    "files": files.files,
+    "spgemm-sorted": algebra.spgemm_sorted,
+    "scaling": products.scaling,
+}
+ON_REQUEST = {"spgemm-sorted", "scaling"}
