@@ -1,0 +1,4 @@
+"""The least that array-api-compat imports. spcore uses none of it."""
+
+__all__ = []
+lstsq = None
