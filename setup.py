@@ -1,0 +1,71 @@
+"""Build the Cython kernels, the vectorised ones once for each instruction set."""
+
+import os
+import platform
+from copy import copy
+from pathlib import Path
+
+import numpy as np
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+KERNELS = Path("spcore/_kernels")
+GENERATED = Path("build/generated")
+AVX2 = ["-mavx2", "-mfma", "-mbmi2"]
+INSTRUCTION_SETS = {"baseline": []}
+if platform.machine() == "x86_64":
+    INSTRUCTION_SETS["avx2"] = AVX2
+    INSTRUCTION_SETS["avx512"] = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw"]
+
+
+def extension(source):
+    return Extension(
+        ".".join(source.with_suffix("").parts),
+        [str(source)],
+        language="c++",
+        include_dirs=[np.get_include(), str(KERNELS)],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+        extra_compile_args=[
+            "-std=c++17",
+            "-O3",
+            "-g0",
+            "-fvisibility=hidden",
+            "-fno-trapping-math",
+        ],
+    )
+
+
+def variant(module, name):
+    """``module`` for one instruction set. Its own source file gives it its own object file."""
+    source = GENERATED / f"vectorized_{name}.cpp"
+    include = f'#include "{Path(module.sources[0]).relative_to(GENERATED)}"\n'
+    if not source.exists():
+        source.write_text(include)
+    result = copy(module)
+    result.name = f"spcore._kernels.{name}.vectorized"
+    result.sources = [str(source)]
+    result.depends = [*module.sources, str(KERNELS / "vector.h")]
+    result.extra_compile_args = module.extra_compile_args + INSTRUCTION_SETS[name]
+    (KERNELS / name).mkdir(exist_ok=True)
+    return result
+
+
+modules = cythonize(
+    [extension(source) for source in [Path("spcore/_cpu.pyx"), *sorted(KERNELS.glob("*.pyx"))]],
+    build_dir=str(GENERATED),
+    compiler_directives={
+        "language_level": 3,
+        "boundscheck": False,
+        "wraparound": False,
+        "initializedcheck": False,
+        "cdivision": True,
+        "auto_pickle": False,
+    },
+)
+(vectorized,) = (module for module in modules if module.name.endswith(".vectorized"))
+modules.remove(vectorized)
+wanted = os.environ.get("SPCORE_BUILD_ISAS", ",".join(INSTRUCTION_SETS)).split(",")
+setup(
+    ext_modules=[variant(vectorized, name) for name in wanted] + modules,
+    options={"build_ext": {"parallel": min(os.cpu_count() or 1, 8)}},
+)

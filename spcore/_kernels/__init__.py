@@ -1,0 +1,1 @@
+"""The CPU kernels. ``spcore._cpu`` is their only entry."""

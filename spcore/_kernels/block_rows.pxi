@@ -1,0 +1,100 @@
+# Rows of blocks times one panel, or times a vector.
+
+cdef enum:
+    # A tile of sums has up to this many rows and vectors, which leaves registers for the factors.
+    TILE_ROWS = 4
+    TILE_VECTORS = 3
+
+
+cdef void block_rows(const Rows* rows, const Number* values) noexcept nogil:
+    cdef Prefix tail
+    cdef int vectors = set_tail(&tail, rows.cols * sizeof(Number))
+    cdef Py_ssize_t row, top, height
+    for row in range(rows.count):
+        top = 0
+        while top < rows.height:
+            # Five or six rows are better as two even tiles than as a full one and a thin one.
+            height = rows.height - top
+            height = 3 if height == 5 or height == 6 else min(height, <Py_ssize_t>TILE_ROWS)
+            if height == 4:
+                block_strip(4, vectors, rows, values, row, top, tail)
+            elif height == 3:
+                block_strip(3, vectors, rows, values, row, top, tail)
+            elif height == 2:
+                block_strip(2, vectors, rows, values, row, top, tail)
+            else:
+                block_strip(1, vectors, rows, values, row, top, tail)
+            top += height
+
+
+cdef inline void block_strip(
+    const int height, int vectors,
+    const Rows* rows, const Number* values, Py_ssize_t row, Py_ssize_t top, Prefix& tail,
+) noexcept nogil:
+    if rows.cols == 1 and rows.x_step == 1 and rows.col_step == 1 and rows.width:
+        block_dots(height, rows, values, row, top)
+    elif vectors == 1:
+        block_tile(height, 1, rows, values, row, top, tail)
+    elif vectors == 2:
+        block_tile(height, 2, rows, values, row, top, tail)
+    else:
+        block_tile(height, 3, rows, values, row, top, tail)
+
+
+cdef inline void block_tile(
+    const int height, const int vectors,
+    const Rows* rows, const Number* values, Py_ssize_t row, Py_ssize_t top, Prefix tail,
+) noexcept nogil:
+    """Rows ``top`` to ``top + height`` of each block in a block row, times the panel."""
+    cdef vec[Number] sums[TILE_ROWS * TILE_VECTORS]
+    cdef vec[Number] x_row[TILE_VECTORS]
+    cdef const Number* a
+    cdef const Number* x
+    cdef Py_ssize_t entry, _, width = rows.width
+    cdef Py_ssize_t row_step = rows.row_step, col_step = rows.col_step, x_step = rows.x_step
+    cdef int i, j
+    for i in range(height * vectors):
+        sums[i].zero()
+    for entry in range(rows.ptr[row], rows.ptr[row + 1]):
+        a = values + index_at(rows.perm, entry) * rows.entry_step + top * row_step
+        x = <const Number*>rows.x + index_at(rows.idx, entry) * width * x_step
+        for _ in range(width):
+            load_row(&x_row[0], vectors, x, tail)
+            for i in range(height):
+                for j in range(vectors):
+                    sums[i * vectors + j].add_scaled(a[i * row_step], x_row[j])
+            a += col_step
+            x += x_step
+    cdef Number* y = <Number*>rows.y + (row * rows.height + top) * rows.y_step
+    for i in range(height):
+        store_row(&sums[i * vectors], vectors, y + i * rows.y_step, tail)
+
+
+cdef inline void block_dots(
+    const int height, const Rows* rows, const Number* values, Py_ssize_t row, Py_ssize_t top
+) noexcept nogil:
+    """The same times a vector, with the lanes along the rows of the blocks."""
+    cdef vec[Number] sums[TILE_ROWS]
+    cdef vec[Number] part, x_part
+    cdef Prefix tail
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(Number), entry, j
+    cdef Py_ssize_t whole = set_tail(&tail, rows.width * sizeof(Number)) - 1
+    cdef const Number* a
+    cdef const Number* x
+    cdef int i
+    for i in range(height):
+        sums[i].zero()
+    for entry in range(rows.ptr[row], rows.ptr[row + 1]):
+        a = values + index_at(rows.perm, entry) * rows.entry_step + top * rows.row_step
+        x = <const Number*>rows.x + index_at(rows.idx, entry) * rows.width
+        for j in range(whole):
+            x_part.load(x + j * lanes)
+            for i in range(height):
+                part.load(a + i * rows.row_step + j * lanes)
+                sums[i].add_product(part, x_part)
+        x_part.load_first(x + whole * lanes, tail)
+        for i in range(height):
+            part.load_first(a + i * rows.row_step + whole * lanes, tail)
+            sums[i].add_product(part, x_part)
+    for i in range(height):
+        (<Number*>rows.y)[(row * rows.height + top + i) * rows.y_step] = sums[i].sum()

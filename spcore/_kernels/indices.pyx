@@ -1,0 +1,296 @@
+"""Checking, sorting and searching index arrays. ``spcore._backends`` has the contracts."""
+
+cimport numpy as cnp
+from libc.stdint cimport int32_t, int64_t, uint64_t
+from libcpp.algorithm cimport is_sorted, sort
+from libcpp.utility cimport pair
+
+from spcore._kernels.plan cimport share_start
+from spcore._kernels.strided cimport Index, Indices, ceil_div, index_at, indices_of
+from spcore._kernels.task_runner cimport parallel_for, workers_for
+
+import numpy as np
+
+cnp.import_array()
+
+ctypedef fused Source:
+    int32_t
+    int64_t
+
+cdef enum:
+    CHUNK = 16384
+    # Up to this length, counting each index's rank has no branches to miss and beats sorting.
+    RANK_UP_TO = 48
+
+
+cdef struct Adoption:
+    Indices source, copy
+    Py_ssize_t size
+    uint64_t bound
+    char* failed  # per chunk
+
+
+def adopt(indices, bound, dtype):
+    # Unsigned indices too large for int64 turn negative, and so fail as they should.
+    source = np.require(indices, np.int32 if indices.dtype == np.int32 else np.int64, "CA")
+    copy = np.empty(source.size, dtype)
+    cdef cnp.ndarray failed = np.zeros(ceil_div(source.size, CHUNK), bool)
+    cdef Adoption job = Adoption(
+        indices_of(source), indices_of(copy), source.size, bound, failed.data
+    )
+    parallel_for(adopt_task, &job, failed.size, workers_for(job.size))
+    if not failed.any():
+        return copy, -1
+    start = int(failed.argmax()) * CHUNK
+    chunk = source[start:start + CHUNK].astype(np.int64)
+    return copy, start + int(((chunk < 0) | (chunk >= bound)).argmax())
+
+
+cdef void adopt_task(void* argument, Py_ssize_t chunk, int worker) noexcept nogil:
+    cdef Adoption* job = <Adoption*>argument
+    if job.source.wide and job.copy.wide:
+        adopt_chunk(job, chunk, <int64_t*>job.source.data, <int64_t*>job.copy.data)
+    elif job.source.wide:
+        adopt_chunk(job, chunk, <int64_t*>job.source.data, <int32_t*>job.copy.data)
+    elif job.copy.wide:
+        adopt_chunk(job, chunk, <int32_t*>job.source.data, <int64_t*>job.copy.data)
+    else:
+        adopt_chunk(job, chunk, <int32_t*>job.source.data, <int32_t*>job.copy.data)
+
+
+cdef void adopt_chunk(Adoption* job, Py_ssize_t chunk, Source* source, Index* copy) noexcept nogil:
+    cdef Source largest = -1 if job.bound == 0 else <Source>min(
+        job.bound - 1, (<uint64_t>1 << 8 * sizeof(Source) - 1) - 1
+    )
+    cdef Source index, signs = 0
+    cdef Py_ssize_t i
+    for i in range(chunk * CHUNK, min((chunk + 1) * CHUNK, job.size)):
+        index = source[i]  # read once: another thread may be changing the source
+        signs |= index | <Source>(<uint64_t>largest - <uint64_t>index)
+        copy[i] = <Index>index
+    job.failed[chunk] = signs < 0
+
+
+cdef struct Segments:
+    const int64_t* ptr
+    Py_ssize_t count, shares
+    Indices idx, perm, new_idx, new_perm
+    char* scratch
+    Py_ssize_t scratch_bytes
+
+
+cdef Segments segments_of(cnp.ndarray ptr) noexcept:
+    cdef Segments job
+    job.ptr, job.count = <int64_t*>ptr.data, ptr.shape[0] - 1
+    job.shares = 1 + (job.ptr[job.count] + job.count) // CHUNK
+    return job
+
+
+def expand(cnp.ndarray ptr, dtype):
+    cdef Segments job = segments_of(ptr)
+    numbers = np.empty(job.ptr[job.count], dtype)
+    job.new_idx = indices_of(numbers)
+    parallel_for(expand_task, &job, job.shares, workers_for(job.shares * CHUNK))
+    return numbers
+
+
+cdef void expand_task(void* argument, Py_ssize_t share, int worker) noexcept nogil:
+    cdef Segments* job = <Segments*>argument
+    if job.new_idx.wide:
+        expand_share(job, share, <int64_t*>job.new_idx.data)
+    else:
+        expand_share(job, share, <int32_t*>job.new_idx.data)
+
+
+cdef void expand_share(Segments* job, Py_ssize_t share, Index* numbers) noexcept nogil:
+    cdef Py_ssize_t last = share_start(job.ptr, job.count, share + 1, job.shares)
+    cdef Py_ssize_t segment, start, stop, i, end = job.ptr[last]
+    for segment in range(share_start(job.ptr, job.count, share, job.shares), last):
+        start, stop = job.ptr[segment], job.ptr[segment + 1]
+        # Writing past a short segment saves a missed branch; the next one writes over it.
+        if start + 16 <= end:
+            for i in range(16):
+                numbers[start + i] = <Index>segment
+            start += 16
+        for i in range(start, stop):
+            numbers[i] = <Index>segment
+
+
+def sort_segments(cnp.ndarray ptr, cnp.ndarray idx, cnp.ndarray perm):
+    cdef Segments job = segments_of(ptr)
+    job.idx, job.perm = indices_of(idx), indices_of(perm)
+    if all_sorted(&job, <int64_t*>idx.data) if job.idx.wide else all_sorted(&job, <int32_t*>idx.data):
+        return idx, perm
+    cdef int workers = workers_for(20.0 * idx.size)
+    new_idx, new_perm = np.empty_like(idx), np.empty_like(idx)
+    cdef cnp.ndarray scratch = np.empty((workers, np.diff(ptr).max(), 2), idx.dtype)
+    job.new_idx, job.new_perm = indices_of(new_idx), indices_of(new_perm)
+    job.scratch, job.scratch_bytes = scratch.data, scratch.strides[0]
+    parallel_for(sort_task, &job, job.shares, workers)
+    return new_idx, new_perm
+
+
+cdef bint all_sorted(Segments* job, Index* idx) noexcept nogil:
+    cdef Py_ssize_t segment
+    for segment in range(job.count):
+        if not is_sorted(idx + job.ptr[segment], idx + job.ptr[segment + 1]):
+            return False
+    return True
+
+
+cdef void sort_task(void* argument, Py_ssize_t share, int worker) noexcept nogil:
+    cdef Segments* job = <Segments*>argument
+    cdef Py_ssize_t segment
+    for segment in range(
+        share_start(job.ptr, job.count, share, job.shares),
+        share_start(job.ptr, job.count, share + 1, job.shares),
+    ):
+        if job.idx.wide:
+            sort_segment(job, segment, worker, <int64_t*>job.idx.data)
+        else:
+            sort_segment(job, segment, worker, <int32_t*>job.idx.data)
+
+
+cdef inline void sort_segment(
+    Segments* job, Py_ssize_t segment, int worker, Index* idx
+) noexcept nogil:
+    cdef Py_ssize_t i, j, start = job.ptr[segment], length = job.ptr[segment + 1] - start
+    cdef Index* new_idx = <Index*>job.new_idx.data + start
+    cdef Index* new_perm = <Index*>job.new_perm.data + start
+    cdef pair[Index, Index]* pairs = <pair[Index, Index]*>(job.scratch + worker * job.scratch_bytes)
+    cdef Index rank
+    idx += start
+    if length <= RANK_UP_TO:
+        for i in range(length):
+            new_idx[i] = -1
+        for i in range(length):
+            rank = 0
+            for j in range(length):
+                rank += idx[j] < idx[i]
+            while new_idx[rank] >= 0:  # taken by an earlier duplicate
+                rank += 1
+            new_idx[rank], new_perm[rank] = idx[i], <Index>index_at(job.perm, start + i)
+        return
+    for i in range(length):
+        pairs[i].first, pairs[i].second = idx[i], <Index>i
+    sort(pairs, pairs + length)
+    for i in range(length):
+        new_idx[i], new_perm[i] = pairs[i].first, <Index>index_at(job.perm, start + pairs[i].second)
+
+
+cdef struct Grouping:
+    Indices keys, idx, new_idx, perm
+    Py_ssize_t size, segments, parts
+    char* cursors  # per part and segment
+
+
+def compress(cnp.ndarray keys, cnp.ndarray idx, Py_ssize_t segments):
+    """A counting sort, in as many parts as there are threads and memory for their counts."""
+    cdef Grouping job
+    job.keys, job.idx, job.size, job.segments = indices_of(keys), indices_of(idx), keys.size, segments
+    job.parts = max(1, min(workers_for(4.0 * job.size), job.size // (segments + 1)))
+    cdef cnp.ndarray ptr = np.empty(segments + 1, np.int64)
+    cdef cnp.ndarray cursors = np.zeros((job.parts, segments), keys.dtype)
+    job.cursors = cursors.data
+    cdef bint in_order
+    if job.keys.wide:
+        in_order = count_keys(&job, <int64_t*>keys.data, <int64_t*>ptr.data)
+    else:
+        in_order = count_keys(&job, <int32_t*>keys.data, <int64_t*>ptr.data)
+    if in_order:
+        return ptr, idx, None
+    new_idx, perm = np.empty_like(idx), np.empty_like(idx)
+    job.new_idx, job.perm = indices_of(new_idx), indices_of(perm)
+    parallel_for(group_task, &job, job.parts, job.parts)
+    return ptr, new_idx, perm
+
+
+cdef bint count_keys(Grouping* job, Index* keys, int64_t* ptr) noexcept:
+    """Fill ``ptr``, put each cursor where its part starts, and tell if the keys are sorted."""
+    cdef Index* cursors = <Index*>job.cursors
+    cdef Py_ssize_t segment, part
+    cdef Index count, total = 0
+    job.perm.data = NULL
+    parallel_for(group_task, job, job.parts, job.parts)
+    with nogil:
+        for segment in range(job.segments):
+            ptr[segment] = total
+            for part in range(job.parts):
+                count = cursors[part * job.segments + segment]
+                cursors[part * job.segments + segment] = total
+                total += count
+        ptr[job.segments] = total
+        return is_sorted(keys, keys + job.size)
+
+
+cdef void group_task(void* argument, Py_ssize_t part, int worker) noexcept nogil:
+    cdef Grouping* job = <Grouping*>argument
+    if job.keys.wide:
+        group_part(job, part, <int64_t*>job.keys.data)
+    else:
+        group_part(job, part, <int32_t*>job.keys.data)
+
+
+cdef void group_part(Grouping* job, Py_ssize_t part, Index* keys) noexcept nogil:
+    """Count the part's keys or, once there is a ``perm`` to fill, move its entries."""
+    cdef Index* cursors = <Index*>job.cursors + part * job.segments
+    cdef Index* idx = <Index*>job.idx.data
+    cdef Index* new_idx = <Index*>job.new_idx.data
+    cdef Index* perm = <Index*>job.perm.data
+    cdef Py_ssize_t i
+    cdef Index place
+    for i in range(job.size * part // job.parts, job.size * (part + 1) // job.parts):
+        place = cursors[keys[i]]
+        cursors[keys[i]] = place + 1
+        if perm:
+            new_idx[place], perm[place] = idx[i], <Index>i
+
+
+cdef struct Search:
+    Indices major, minor, find_major, find_minor, places
+    Py_ssize_t size, wanted
+
+
+def search(major, minor, find_major, find_minor):
+    places = np.empty_like(find_major)
+    cdef Search job = Search(
+        indices_of(major), indices_of(minor), indices_of(find_major), indices_of(find_minor),
+        indices_of(places), len(major), len(places),
+    )
+    parallel_for(search_task, &job, ceil_div(job.wanted, CHUNK), workers_for(20.0 * job.wanted))
+    return places
+
+
+cdef void search_task(void* argument, Py_ssize_t chunk, int worker) noexcept nogil:
+    cdef Search* job = <Search*>argument
+    if job.places.wide:
+        search_chunk(job, chunk, <int64_t*>job.places.data)
+    else:
+        search_chunk(job, chunk, <int32_t*>job.places.data)
+
+
+cdef void search_chunk(Search* job, Py_ssize_t chunk, Index* places) noexcept nogil:
+    """Gallop from the last place found, so that sorted queries cost no more than a merge."""
+    cdef Index* major = <Index*>job.major.data
+    cdef Index* minor = <Index*>job.minor.data
+    cdef Py_ssize_t i, step, middle, low, high = 0
+    cdef Index a, b
+    for i in range(chunk * CHUNK, min((chunk + 1) * CHUNK, job.wanted)):
+        a, b = (<Index*>job.find_major.data)[i], (<Index*>job.find_minor.data)[i]
+        # Widen until the pair at low comes before the query, and the one at high does not.
+        low, step = high - 1, 1
+        while high < job.size and precedes(major[high], minor[high], a, b):
+            low, high, step = high, min(high + step, job.size), 2 * step
+        while low >= 0 and not precedes(major[low], minor[low], a, b):
+            low, high, step = max(low - step, -1), low, 2 * step
+        while high - low > 1:
+            middle = (low + high) // 2
+            if precedes(major[middle], minor[middle], a, b):
+                low = middle
+            else:
+                high = middle
+        places[i] = high if high < job.size and major[high] == a and minor[high] == b else -1
+
+
+cdef inline bint precedes(Index major, Index minor, Index a, Index b) noexcept nogil:
+    return (major < a) | ((major == a) & (minor < b))

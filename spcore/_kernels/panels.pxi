@@ -1,0 +1,136 @@
+# A dense factor as kernels read it: plain rows of the compute type, cut into panels of columns.
+
+cdef enum:
+    PACK_ROWS = 128  # per task
+    # Packing pays for itself once each row is read about this many times.
+    PACK_FROM_REUSE = 12
+
+
+cdef struct Panels:
+    Operand operand
+    Py_ssize_t width, count  # all panels but the last have this width
+    Py_ssize_t step, panel_step  # in numbers, from row to row and from panel to panel
+
+
+cdef struct Packing:
+    Batch batch
+    Operand source
+    Panels target
+    Py_ssize_t rows, cols, chunks
+
+
+cdef cnp.ndarray describe_panels(
+    Panels* panels, Batch* batch, cnp.ndarray x, bint transposed, Py_ssize_t width, double reuse
+):
+    """Describe ``x`` or its transpose, packed if it must be or if that pays for ``reuse``.
+
+    Returns the array that the panels point into, for the caller to keep alive.
+    """
+    x = aligned(x)
+    describe_dense(&panels.operand, batch, x)
+    cdef Matrix* first = &panels.operand.first
+    cdef Py_ssize_t rows = x.shape[x.ndim - 2], cols = x.shape[x.ndim - 1]
+    if transposed:
+        flip(first)
+        rows, cols = cols, rows
+    cdef Py_ssize_t size = cnp.PyArray_ITEMSIZE(x)
+    panels.width = width = max(1, min(width, cols))
+    panels.count, panels.step, panels.panel_step = ceil_div(cols, width), first.row_stride // size, width
+
+    cdef bint readable = first.kind < FLOAT16 and (first.col_stride == size or cols == 1)
+    if cols == 1 and rows > 1:
+        readable &= first.row_stride == size
+    cdef Py_ssize_t alignment = min(padded_bytes(width * size), <Py_ssize_t>CACHE_LINE)
+    cdef bint tidy = panels.count == 1 and (<size_t>first.data | first.row_stride) % alignment == 0
+    if readable and (tidy or reuse < PACK_FROM_REUSE or rows * cols * size < 8192):
+        return x
+    return pack(panels, batch, x.swapaxes(-1, -2) if transposed else x)
+
+
+cdef inline Py_ssize_t padded_bytes(Py_ssize_t size) noexcept nogil:
+    """The length of a packed row, such that no load from it straddles two cache lines."""
+    cdef Py_ssize_t padded = 4
+    while padded < min(size, <Py_ssize_t>VECTOR_BYTES):
+        padded *= 2
+    return ceil_div(size, padded) * padded
+
+
+cdef cnp.ndarray pack(Panels* panels, Batch* batch, cnp.ndarray x):
+    cdef Packing job
+    cdef int axis
+    # A matrix that is broadcast along a batch axis is packed once.
+    x = x[tuple([slice(None if x.strides[axis] else 1) for axis in range(x.ndim - 2)])]
+    job.rows, job.cols = x.shape[x.ndim - 2], x.shape[x.ndim - 1]
+    cdef cnp.dtype dtype = compute_dtype(kind_of(x))
+    panels.step = padded_bytes(panels.width * dtype.itemsize) // dtype.itemsize
+    panels.panel_step = job.rows * panels.step
+    shape = (*(<object>x).shape[:x.ndim - 2], panels.count, job.rows, panels.step)
+    cdef cnp.ndarray packed = empty(shape, dtype)
+    describe_dense(&panels.operand, batch, packed, 3)
+
+    describe_batch(&job.batch, (), x, 2, False)
+    describe_dense(&job.source, &job.batch, x)
+    job.target = panels[0]
+    describe_dense(&job.target.operand, &job.batch, packed, 3)
+    job.chunks = ceil_div(job.rows, PACK_ROWS if job.cols > 1 else 64 * PACK_ROWS)
+    parallel_for(pack_task, &job, job.batch.shared_count * job.chunks, workers_for(packed.size))
+    return packed
+
+
+cdef void pack_task(void* argument, Py_ssize_t task, int worker) noexcept nogil:
+    cdef Packing* job = <Packing*>argument
+    cdef Matrix target = matrix_at(&job.target.operand, &job.batch, task // job.chunks, 0)
+    if target.kind == FLOAT32:
+        pack_rows(job, task, <float*>target.data)
+    elif target.kind == INT64:
+        pack_rows(job, task, <uint64_t*>target.data)
+    elif target.kind == COMPLEX128:
+        pack_rows(job, task, <double complex*>target.data)
+    else:  # a complex64 moves as a double does
+        pack_rows(job, task, <double*>target.data)
+
+
+cdef void pack_rows(Packing* job, Py_ssize_t task, Number* target) noexcept nogil:
+    cdef Matrix source = matrix_at(&job.source, &job.batch, task // job.chunks, 0)
+    cdef Py_ssize_t rows = PACK_ROWS if job.cols > 1 else 64 * PACK_ROWS
+    cdef Py_ssize_t panel, col, row = task % job.chunks * rows
+    for panel in range(job.target.count):
+        col = panel * job.target.width
+        read_matrix(
+            target + panel * job.target.panel_step + row * job.target.step,
+            job.target.step,
+            from_corner(source, row, col),
+            min(rows, job.rows - row),
+            min(job.target.width, job.cols - col),
+        )
+
+
+cdef inline Py_ssize_t even_width(Py_ssize_t cols, Py_ssize_t size, int most_vectors) noexcept nogil:
+    """The width, in whole vectors, that cuts ``cols`` numbers into the fewest and evenest panels."""
+    cdef Py_ssize_t lanes = VECTOR_BYTES // size, vectors = max(ceil_div(cols, lanes), 1)
+    return lanes * ceil_div(vectors, ceil_div(vectors, most_vectors))
+
+
+cdef inline int set_tail(Prefix* tail, Py_ssize_t size) noexcept nogil:
+    """The vectors that hold ``size`` bytes. ``tail`` becomes the used part of the last."""
+    cdef Py_ssize_t vectors = ceil_div(size, VECTOR_BYTES)
+    tail.set(size - (vectors - 1) * VECTOR_BYTES)
+    return vectors
+
+
+cdef inline void load_row(
+    vec[Number]* row, const int vectors, const Number* source, Prefix& tail
+) noexcept nogil:
+    cdef int j, lanes = VECTOR_BYTES // sizeof(Number)
+    for j in range(vectors - 1):
+        row[j].load(source + j * lanes)
+    row[vectors - 1].load_first(source + (vectors - 1) * lanes, tail)
+
+
+cdef inline void store_row(
+    vec[Number]* row, const int vectors, Number* target, Prefix& tail
+) noexcept nogil:
+    cdef int j, lanes = VECTOR_BYTES // sizeof(Number)
+    for j in range(vectors - 1):
+        row[j].store(target + j * lanes)
+    row[vectors - 1].store_first(target + (vectors - 1) * lanes, tail)

@@ -1,0 +1,42 @@
+cimport numpy as cnp
+from libc.stdint cimport int64_t
+from libcpp.vector cimport vector
+
+
+# One task: some whole rows of one matrix, or one piece of a long row.
+cdef struct Span:
+    Py_ssize_t matrix
+    Py_ssize_t row, rows  # folded
+    Py_ssize_t start, stop  # entries
+    Py_ssize_t piece  # its number among all pieces, or -1 for whole rows
+
+
+cdef class Plan:
+    cdef vector[Span] spans
+    cdef vector[Py_ssize_t] piece_spans  # the span of each piece
+    cdef Py_ssize_t most_rows, most_entries
+    cdef cnp.ndarray order  # per span, its rows (counted from its first) by increasing length
+
+    cdef int add(self, Span span) except -1
+    cdef void order_rows(self, const int64_t* ptr, Span span) noexcept
+
+
+cdef Plan plan_rows(view, pattern)
+cdef Plan plan_entries(pattern)
+
+
+cdef inline Py_ssize_t share_start(
+    const int64_t* ptr, Py_ssize_t segments, Py_ssize_t share, Py_ssize_t shares
+) noexcept nogil:
+    """The first segment of one of ``shares`` that are even in entries plus segments."""
+    cdef Py_ssize_t middle, low = 0, high = segments
+    cdef double goal = <double>(ptr[segments] + segments) * share / shares
+    if share == shares:
+        return segments
+    while low < high:
+        middle = (low + high) // 2
+        if ptr[middle] + middle < goal:
+            low = middle + 1
+        else:
+            high = middle
+    return low

@@ -1,0 +1,216 @@
+# Between operands, of any type and strides, and the plain rows of numbers that kernels work on.
+
+cdef enum:
+    RUN = 256  # numbers converted at a time on the stack
+
+
+# What becomes of a product on its way out: alpha * product + beta * addend.
+cdef struct Scaling:
+    bint plain  # alpha is 1 and there is no addend
+    double[2] alpha, beta  # room for a number of any compute type
+
+
+cdef int describe_scaling(Scaling* scaling, alpha, beta, addend, Kind kind) except -1:
+    scaling.plain = addend is None and alpha == 1
+    if not scaling.plain:
+        write_number(scaling.alpha, alpha, compute_kind(kind))
+        write_number(scaling.beta, beta, compute_kind(kind))
+    return 0
+
+
+cdef int write_number(void* target, number, Kind kind) except -1:
+    if kind == FLOAT32:
+        (<float*>target)[0] = number.real
+    elif kind == FLOAT64:
+        (<double*>target)[0] = number.real
+    elif kind == COMPLEX64:
+        (<float*>target)[0], (<float*>target)[1] = number.real, number.imag
+    elif kind == COMPLEX128:
+        (<double*>target)[0], (<double*>target)[1] = number.real, number.imag
+    else:
+        (<uint64_t*>target)[0] = int(number.real) & 0xFFFF_FFFF_FFFF_FFFF
+    return 0
+
+
+cdef inline float float_from_bits(uint32_t bits) noexcept nogil:
+    cdef float number
+    memcpy(&number, &bits, 4)
+    return number
+
+
+cdef inline uint32_t bits_of(float number) noexcept nogil:
+    cdef uint32_t bits
+    memcpy(&bits, &number, 4)
+    return bits
+
+
+# The half conversions are selects on integers, which every compiler vectorises.
+cdef inline float from_float16(uint32_t half) noexcept nogil:
+    cdef int32_t size = half & 0x7FFF
+    cdef uint32_t tiny = bits_of(<float>size * float_from_bits(103 << 23))  # in units of 2**-24
+    cdef uint32_t normal = (size << 13) + ((224 if size >= 0x7C00 else 112) << 23)
+    return float_from_bits((half & 0x8000) << 16 | (tiny if size < 0x400 else normal))
+
+
+cdef inline uint16_t to_float16(float number) noexcept nogil:
+    cdef uint32_t bits = bits_of(number)
+    cdef int32_t size = bits & 0x7FFF_FFFF
+    # Adding a half leaves units of 2**-24 in the last bits, rounded to even.
+    cdef int32_t tiny = bits_of(float_from_bits(size) + <float>0.5) - 0x3F00_0000
+    cdef int32_t normal = min((size - (112 << 23) + 0xFFF + (size >> 13 & 1)) >> 13, 0x7C00)
+    cdef int32_t finite = tiny if size < 113 << 23 else normal
+    return (bits >> 16 & 0x8000) | (0x7E00 if size > 0x7F80_0000 else finite)
+
+
+cdef inline uint16_t to_bfloat16(float number) noexcept nogil:
+    cdef uint32_t bits = bits_of(number)
+    return 0x7FC0 if number != number else (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+
+
+cdef inline void read_run(
+    Number* target, const char* source, Py_ssize_t stride, Kind kind, Py_ssize_t count
+) noexcept nogil:
+    cdef Py_ssize_t i, step = stride // 2
+    if kind < FLOAT16:
+        step = stride // <Py_ssize_t>sizeof(Number)
+        for i in range(count):
+            target[i] = (<const Number*>source)[i * step]
+    elif Number is float:
+        if kind == FLOAT16:
+            for i in range(count):
+                target[i] = from_float16((<const uint16_t*>source)[i * step])
+        else:
+            for i in range(count):
+                target[i] = float_from_bits(<uint32_t>(<const uint16_t*>source)[i * step] << 16)
+    elif Number is uint64_t:
+        for i in range(count):
+            if kind == INT32:
+                target[i] = (<const uint32_t*>(source + i * stride))[0]
+            elif kind == INT16:
+                target[i] = (<const uint16_t*>(source + i * stride))[0]
+            else:
+                target[i] = <uint8_t>source[i * stride]
+
+
+cdef inline void write_run(
+    char* target, Py_ssize_t stride, Kind kind, const Number* source, Py_ssize_t count
+) noexcept nogil:
+    cdef Py_ssize_t i, step = stride // 2
+    if kind < FLOAT16:
+        step = stride // <Py_ssize_t>sizeof(Number)
+        for i in range(count):
+            (<Number*>target)[i * step] = source[i]
+    elif Number is float:
+        if kind == FLOAT16:
+            for i in range(count):
+                (<uint16_t*>target)[i * step] = to_float16(source[i])
+        else:
+            for i in range(count):
+                (<uint16_t*>target)[i * step] = to_bfloat16(source[i])
+    elif Number is uint64_t:
+        for i in range(count):
+            if kind == INT32:
+                (<uint32_t*>(target + i * stride))[0] = <uint32_t>source[i]
+            elif kind == INT16:
+                (<uint16_t*>(target + i * stride))[0] = <uint16_t>source[i]
+            else:
+                target[i * stride] = <uint8_t>(source[i] != 0 if kind == BOOL else source[i])
+
+
+cdef void transpose(
+    Number* target, Py_ssize_t target_step, const Number* source, Py_ssize_t source_step,
+    Py_ssize_t rows, Py_ssize_t cols,
+) noexcept nogil:
+    """``target[j, i] = source[i, j]``. Whole cache lines move at a time on both sides."""
+    cdef vec[Number] square[16]
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(Number), line = CACHE_LINE // sizeof(Number)
+    cdef Py_ssize_t whole_rows = rows - rows % lanes, whole_cols = cols - cols % lanes
+    cdef Py_ssize_t band = 0, i, j, k
+    while band < whole_rows:
+        j = 0
+        while j < whole_cols:
+            i = band
+            while i < min(band + line, whole_rows):
+                for k in range(lanes):
+                    square[k].load(source + (i + k) * source_step + j)
+                square[0].transpose()
+                for k in range(lanes):
+                    square[k].store(target + (j + k) * target_step + i)
+                i += lanes
+            j += lanes
+        band += line
+    for i in range(rows if whole_cols < cols else 0):
+        for j in range(whole_cols, cols):
+            target[j * target_step + i] = source[i * source_step + j]
+    for i in range(whole_rows, rows):
+        for j in range(whole_cols):
+            target[j * target_step + i] = source[i * source_step + j]
+
+
+cdef void read_matrix(
+    Number* target, Py_ssize_t step, Matrix source, Py_ssize_t rows, Py_ssize_t cols
+) noexcept nogil:
+    """Convert ``source`` into plain rows that start ``step`` numbers apart."""
+    cdef Py_ssize_t i, size = sizeof(Number)
+    if cols == 1 and step == 1:
+        read_run(target, source.data, source.row_stride, source.kind, rows)
+    elif source.kind < FLOAT16 and source.row_stride == size and source.col_stride != size:
+        transpose(target, step, <Number*>source.data, source.col_stride // size, cols, rows)
+    else:
+        for i in range(rows):
+            read_run(
+                target + i * step, from_corner(source, i, 0).data, source.col_stride, source.kind,
+                cols,
+            )
+
+
+cdef void write_matrix(
+    Matrix target, const Number* source, Py_ssize_t step, Py_ssize_t rows, Py_ssize_t cols
+) noexcept nogil:
+    cdef Py_ssize_t i, size = sizeof(Number)
+    if target.kind < FLOAT16 and target.row_stride == size and target.col_stride != size:
+        transpose(<Number*>target.data, target.col_stride // size, source, step, rows, cols)
+    else:
+        for i in range(rows):
+            write_run(
+                from_corner(target, i, 0).data, target.col_stride, target.kind, source + i * step,
+                cols,
+            )
+
+
+cdef void finish(
+    Matrix out, Matrix addend, const Scaling* scaling,
+    Number* product, Py_ssize_t step, Py_ssize_t rows, Py_ssize_t cols,
+) noexcept nogil:
+    """Write ``alpha * product + beta * addend`` to ``out``. The product is spoilt."""
+    cdef Py_ssize_t i
+    if cols == 1 and step == 1:  # one long row is quicker than many short ones
+        flip(&out)
+        flip(&addend)
+        rows, cols = cols, rows
+    if not scaling.plain:
+        for i in range(rows):
+            scale_row(product + i * step, cols, scaling, from_corner(addend, i, 0))
+    write_matrix(out, product, step, rows, cols)
+
+
+cdef inline void scale_row(
+    Number* row, Py_ssize_t count, const Scaling* scaling, Matrix addend
+) noexcept nogil:
+    cdef Number terms[RUN]
+    cdef Number alpha, beta
+    cdef Py_ssize_t run, start, i, length
+    memcpy(&alpha, scaling.alpha, sizeof(Number))
+    memcpy(&beta, scaling.beta, sizeof(Number))
+    # A factor of 1 is skipped, since in complex numbers it would turn infinities into NaN.
+    if alpha != 1:
+        for i in range(count):
+            row[i] = times(alpha, row[i])
+    if not addend.data:
+        return
+    for run in range(ceil_div(count, RUN)):
+        start = run * RUN
+        length = min(count - start, <Py_ssize_t>RUN)
+        read_run(terms, from_corner(addend, 0, start).data, addend.col_stride, addend.kind, length)
+        for i in range(length):
+            row[start + i] += terms[i] if beta == 1 else times(beta, terms[i])

@@ -1,0 +1,142 @@
+// One SIMD register of real or complex numbers, on the compiler's vector extensions.
+#pragma once
+#include <complex>
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#elif defined(__AVX2__)
+#define VECTOR_BYTES 32
+#else
+#define VECTOR_BYTES 16
+#endif
+#if VECTOR_BYTES > 16
+#include <immintrin.h>
+#endif
+
+// Kernels pass tile sizes as constants to inline functions, which unroll only once inlined.
+#undef CYTHON_INLINE
+#define CYTHON_INLINE inline __attribute__((always_inline))
+
+template <class T> struct real_of { using type = T; };
+template <class T> struct real_of<std::complex<T>> { using type = T; };
+
+// a * b, without the branches with which std::complex recovers infinities.
+template <class T> CYTHON_INLINE T times(T a, T b) { return a * b; }
+template <class T> CYTHON_INLINE std::complex<T> times(std::complex<T> a, std::complex<T> b) {
+  return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
+}
+
+// The first `bytes` of a register, a multiple of 4.
+struct Prefix {
+  int bytes;
+#if VECTOR_BYTES == 64
+  __mmask16 mask;
+  CYTHON_INLINE void set(int n) { bytes = n, mask = (1u << n / 4) - 1; }
+  CYTHON_INLINE auto load(const void* p) const { return _mm512_maskz_loadu_ps(mask, p); }
+#elif VECTOR_BYTES == 32
+  __m256i mask;
+  CYTHON_INLINE void set(int n) {
+    bytes = n;
+    mask = _mm256_cmpgt_epi32(_mm256_set1_epi32(n), _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28));
+  }
+  CYTHON_INLINE auto load(const void* p) const { return _mm256_maskload_ps((const float*)p, mask); }
+#else
+  CYTHON_INLINE void set(int n) { bytes = n; }
+  CYTHON_INLINE auto load(const void* p) const {
+    typedef uint32_t words __attribute__((vector_size(16)));
+    auto word = [&](int i) {
+      uint32_t w = 0;
+      if (4 * i < bytes) std::memcpy(&w, (const char*)p + 4 * i, 4);
+      return w;
+    };
+    if (bytes < 16) return words{word(0), word(1), word(2), 0};
+    words all;
+    std::memcpy(&all, p, 16);
+    return all;
+  }
+#endif
+};
+
+template <class T> struct vec {
+  using Real = typename real_of<T>::type;
+  typedef Real Raw __attribute__((vector_size(VECTOR_BYTES)));
+  typedef Real Loose __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
+  static constexpr int parts = sizeof(T) / sizeof(Real), lanes = VECTOR_BYTES / sizeof(T);
+  using Places = std::make_index_sequence<lanes * parts>;
+  Raw v;
+
+  CYTHON_INLINE void zero() { v = Raw{}; }
+  CYTHON_INLINE void load(const T* p) { v = *(const Loose*)p; }
+  CYTHON_INLINE void store(T* p) const { *(Loose*)p = v; }
+  CYTHON_INLINE void add(const vec& x) { v += x.v; }
+
+  // These touch no memory past the prefix; the other lanes load as zeros.
+  CYTHON_INLINE void load_first(const T* p, const Prefix& prefix) { v = (Raw)prefix.load(p); }
+  CYTHON_INLINE void store_first(T* p, const Prefix& prefix) const {
+    if (prefix.bytes == VECTOR_BYTES) return store(p);
+    // A masked store takes tens of cycles on AMD, so go by halves.
+    const Raw copy = v;
+    for (int size = VECTOR_BYTES / 2, done = 0; size >= int(sizeof(T)); size /= 2)
+      if (prefix.bytes & size) std::memcpy((char*)p + done, (char*)&copy + done, size), done += size;
+  }
+
+  CYTHON_INLINE void add_scaled(T a, const vec& x) {
+    if constexpr (parts == 1) v += a * x.v;
+    else v += a.real() * x.v + a.imag() * times_i(x.v);
+  }
+
+  CYTHON_INLINE void add_product(const vec& a, const vec& x) {
+    if constexpr (parts == 1) v += a.v * x.v;
+    else v += blend<1>(a.v, swap<1>(a.v)) * x.v + blend<1>(swap<1>(a.v), a.v) * times_i(x.v);
+  }
+
+  // Lane i becomes the sum of the lanes of rows[i]. There are `lanes` rows, which are spoilt.
+  template <int step = lanes / 2> CYTHON_INLINE void sum_each(vec* rows) {
+    if constexpr (step == 0) v = rows[0].v;
+    else {
+      for (int i = 0; i < step; i++) {
+        Raw a = rows[i].v, b = rows[i + step].v;
+        rows[i].v = blend<step * parts>(a, b) + swap<step * parts>(blend<step * parts>(b, a));
+      }
+      sum_each<step / 2>(rows);
+    }
+  }
+
+  template <int step = lanes / 2> CYTHON_INLINE T sum() const {
+    if constexpr (step > 0) return vec{v + swap<step * parts>(v)}.template sum<step / 2>();
+    else if constexpr (parts == 1) return v[0];
+    else return {v[0], v[1]};
+  }
+
+  // Transpose the square of `lanes` registers that starts at this one.
+  template <int step = lanes / 2> CYTHON_INLINE void transpose() {
+    if constexpr (step > 0) {
+      for (int i = 0; i < lanes; i++)
+        if (!(i & step)) {
+          Raw a = this[i].v, b = this[i + step].v;
+          Raw crossed = swap<step * parts>(blend<step * parts>(b, a));
+          this[i].v = blend<step * parts>(a, crossed);
+          this[i + step].v = blend<step * parts>(crossed, b);
+        }
+      transpose<step / 2>();
+    }
+  }
+
+ private:
+  // Place i takes place i ^ bit of a; or place i of b where i has that bit, and else of a.
+  template <int bit> static CYTHON_INLINE Raw swap(Raw a) { return mix<bit, 0>(a, a, Places{}); }
+  template <int bit> static CYTHON_INLINE Raw blend(Raw a, Raw b) { return mix<0, bit>(a, b, Places{}); }
+  static CYTHON_INLINE Raw times_i(Raw x) { return swap<1>(blend<1>(x, -x)); }
+
+  template <int flip, int pick, size_t... i>
+  static CYTHON_INLINE Raw mix(Raw a, Raw b, std::index_sequence<i...>) {
+#ifdef __clang__
+    return __builtin_shufflevector(a, b, ((i ^ flip) + (i & pick ? sizeof...(i) : 0))...);
+#else
+    return __builtin_shuffle(a, b, decltype(a < b){((i ^ flip) + (i & pick ? sizeof...(i) : 0))...});
+#endif
+  }
+};

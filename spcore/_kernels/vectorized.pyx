@@ -1,0 +1,48 @@
+"""The kernels that gain from wide registers. They are compiled once per instruction set."""
+
+cimport numpy as cnp
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memcpy
+
+from spcore._kernels.plan cimport Plan, Span, plan_entries, plan_rows
+from spcore._kernels.strided cimport *
+from spcore._kernels.task_runner cimport parallel_for, workers_for
+
+cnp.import_array()
+
+ctypedef fused Number:
+    float
+    double
+    float complex
+    double complex
+    uint64_t
+
+cdef extern from "vector.h" nogil:
+    enum: VECTOR_BYTES
+
+    T times[T](T a, T b)
+    void prefetch "__builtin_prefetch"(const void* address)
+
+    cdef cppclass Prefix:
+        void set(int size)
+
+    cdef cppclass vec[T]:
+        void zero()
+        void load(const T* source)
+        void load_first(const T* source, Prefix& prefix)
+        void store(T* target)
+        void store_first(T* target, Prefix& prefix)
+        void add(vec[T]& x)
+        void add_scaled(T a, vec[T]& x)
+        void add_product(vec[T]& a, vec[T]& x)
+        void sum_each(vec[T]* rows)
+        void transpose()
+        T sum()
+
+
+include "transfer.pxi"
+include "panels.pxi"
+include "scalar_rows.pxi"
+include "block_rows.pxi"
+include "spmm.pxi"
+include "sddmm.pxi"

@@ -1,0 +1,19 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("tests.table")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--data", type=Path, help="a folder with matrices/, mtx/ and mtx-hard/")
+
+
+@pytest.fixture(scope="session")
+def data_folder(request):
+    """The folder of outside test data, or None."""
+    return request.config.getoption("--data")
