@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 from spcore import _dense
 from spcore._dense import Array, DType, Shape
+from spcore._operation import order_blind_operation
 from spcore._pattern import Pattern
 from spcore._primitives.base import batch_of
 
@@ -104,6 +105,7 @@ class SparseArray:
         return self._pattern.col
 
     @property
+    @order_blind_operation
     def mT(self) -> SparseArray:
         """The transpose of each matrix. No data moves."""
         values = self._values.mT if self._pattern.form.block else self._values

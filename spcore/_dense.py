@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import re
+import sys
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -11,7 +12,6 @@ from typing import Any, TypeAlias
 import ml_dtypes
 import numpy as np
 from array_api_compat import array_namespace, is_cupy_array
-from array_api_compat import is_torch_array as is_tensor
 
 from spcore._backends import backend_for
 from spcore._meta import MetaArray
@@ -27,11 +27,17 @@ BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefdFD")) | {BFLOAT16}
 
 
+def is_tensor(x: Any) -> bool:
+    """Whether ``x`` is a torch tensor, without importing torch."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(x, torch.Tensor)
+
+
 def torch_support() -> ModuleType:
     """``spcore._torch``, which is loaded on first sight of a tensor."""
-    from spcore import _torch
+    import spcore._torch
 
-    return _torch
+    return spcore._torch
 
 
 def namespace(x: Array) -> ModuleType:
@@ -69,6 +75,8 @@ def device_of(x: Array) -> str:
     """``"cpu"``, ``"cuda:N"`` or ``"meta"``."""
     if isinstance(x, np.ndarray):
         return "cpu"
+    if is_tensor(x):
+        return "cpu" if x.is_cpu else str(x.device)
     return f"cuda:{x.device.id}" if is_cupy_array(x) else str(x.device)
 
 
@@ -158,6 +166,8 @@ def unify(
     else:
         if not scalars and not unread and dtype in DTYPES:
             return arrays
+    if not scalars and not unread and is_tensor(x) and torch_support().already_agree(arrays):
+        return arrays
 
     operands = (*arrays, *unread)
     devices = [device_of(x) for x in operands]

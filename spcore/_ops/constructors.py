@@ -7,6 +7,7 @@ from typing import Any
 
 from spcore._array import SparseArray
 from spcore._dense import as_dense, device_of, namespace, unify
+from spcore._operation import operation, untraced
 from spcore._ops.layouts import align_batches, asformat, coalesce, require_sparse
 from spcore._pattern import Form, build_pattern, join
 from spcore._pattern.checks import as_indices
@@ -62,6 +63,7 @@ def bsc(indptr: Any, indices: Any, values: Any, shape: Iterable[int]) -> SparseA
     return from_arrays("bsc", values, shape, indptr=indptr, indices=indices)
 
 
+@untraced
 def from_arrays(layout: str, values: Any, shape: Iterable[int], **arrays: Any) -> SparseArray:
     """The constructor of any layout. The first of the index ``arrays`` gives the own axes."""
     values, shape = as_dense(values, "values"), as_sizes(shape, "shape")
@@ -85,6 +87,7 @@ def from_arrays(layout: str, values: Any, shape: Iterable[int], **arrays: Any) -
     return A
 
 
+@operation
 def stack(arrays: Iterable[SparseArray]) -> SparseArray:
     """Join arrays of one shape along a new first axis. Their patterns and nnz may differ.
 

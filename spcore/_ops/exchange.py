@@ -9,12 +9,14 @@ import numpy as np
 
 from spcore._array import SparseArray
 from spcore._dense import BFLOAT16, DType, as_dense, is_tensor, torch_support, unify, untracked
+from spcore._operation import untraced
 from spcore._ops.constructors import from_arrays
 from spcore._ops.layouts import asformat
 from spcore._pattern import nonzero_pattern
 from spcore._primitives.moves import gather
 
 
+@untraced
 def asarray(
     obj: Any,
     layout: str | None = None,
@@ -48,6 +50,7 @@ def asarray(
     return A if layout is None and blocksize is None else asformat(A, layout, blocksize)
 
 
+@untraced
 def to_scipy(A: SparseArray) -> Any:
     import scipy.sparse
 

@@ -7,6 +7,7 @@ from typing import Any
 from spcore import _pattern
 from spcore._array import SparseArray
 from spcore._dense import Array, Shape, as_dense, broadcast_shapes, namespace, unify
+from spcore._operation import operation
 from spcore._pattern import Pattern, Step
 from spcore._primitives.base import shared_axes
 from spcore._primitives.moves import gather, scatter, take
@@ -33,11 +34,13 @@ def shared_shape(A: SparseArray) -> Shape:
     return shared_axes(A.pattern.entry_shape, A.values)
 
 
+@operation
 def asformat(A: SparseArray, layout: str | None, blocksize: Any = None) -> SparseArray:
     form = A.pattern.form.converted(layout, blocksize)
     return merge(A) if form == A.pattern.form else follow(A, _pattern.convert(A.pattern, form))
 
 
+@operation
 def coalesce(A: SparseArray) -> SparseArray:
     return A if A.pattern.is_canonical else follow(A, _pattern.convert(A.pattern, A.pattern.form))
 
@@ -52,6 +55,7 @@ def merged(pattern: Pattern) -> Pattern:
     return _pattern.convert(pattern, pattern.form).pattern if pattern.has_duplicates else pattern
 
 
+@operation
 def to_dense(A: SparseArray) -> Array:
     A = merge(A)
     return scatter(A.pattern, *unify(A.values))
@@ -112,6 +116,7 @@ def align_batches(*arrays: SparseArray) -> list[SparseArray]:
     return [with_kinds(A, batch, kinds) for A in arrays]
 
 
+@operation
 def sparse_mask(x: Any, mask: SparseArray) -> SparseArray:
     """The entries of ``x`` at the positions that ``mask`` stores.
 

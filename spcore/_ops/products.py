@@ -17,12 +17,14 @@ from spcore._dense import (
     unify,
     zeros,
 )
+from spcore._operation import operation, order_blind_operation
 from spcore._ops.layouts import merge, merged, ready_to_broadcast, require_sparse, stretch
 from spcore._ops.output import can_write_directly, check_out
 from spcore._primitives.base import values_shape
 from spcore._primitives.products import sddmm, spmm
 
 
+@order_blind_operation
 def matmul(a: Any, b: Any, *, out: Array = None) -> Any:
     """The matrix product ``a @ b``, with NumPy's broadcasting.
 
@@ -49,6 +51,7 @@ def matmul(a: Any, b: Any, *, out: Array = None) -> Any:
     return spmm(A._pattern, values, x, None, transposed=transposed)
 
 
+@order_blind_operation
 def addmm(
     input: Any, a: Any, b: Any, *, beta: Scalar = 1, alpha: Scalar = 1, out: Array = None
 ) -> Array:
@@ -70,6 +73,7 @@ def addmm(
     return _addmm(*_sparse_first(a, b), as_dense(input, "input"), alpha, beta, out)
 
 
+@operation
 def sampled_addmm(
     input: SparseArray, mat1: Any, mat2: Any, *, beta: Scalar = 1, alpha: Scalar = 1
 ) -> SparseArray:

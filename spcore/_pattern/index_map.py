@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import weakref
 from collections.abc import Callable
@@ -56,6 +57,10 @@ class IndexMap:
             # One link is weak, so that the pair is freed without the cycle collector.
             self._transpose, transpose._transpose = lambda: transpose, weakref.ref(self)
         return transpose
+
+    def __reduce__(self) -> tuple[object, ...]:
+        restore = functools.partial(IndexMap, width=self.width, repeats=self.repeats)
+        return restore, (self.source, self.target, self.index, self.ptr)
 
     def _reverse(self) -> tuple[Array | None, Array | None]:
         if self.device == "meta":

@@ -10,9 +10,12 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from spcore._backends import Backend
 from spcore._dense import Array, Shape, to_device
+from spcore._kernels.dlpack import Traceable
+from spcore._operation import untraced
 from spcore._pattern.form import Form
-from spcore._pattern.storage import MetaStorage, Storage, View
+from spcore._pattern.storage import MetaStorage, Storage, TracedStorage, View
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -29,15 +32,19 @@ def derived(function: Function) -> Function:
         cache, key = pattern._derived, (function, *args)
         if args and isinstance(args[0], Pattern):
             cache, key = pattern._derived_with.setdefault(args[0], {}), (function, *args[1:])
-        if key not in cache:
-            with pattern.backend.current():
-                cache.setdefault(key, function(pattern, *args))
-        return cache[key]
+        try:
+            return cache[key]
+        except KeyError:
+            pass
+        except TypeError:  # the symbolic sizes of a torch graph have no hash
+            cache, key = {}, ()
+        with pattern.backend.current():
+            return cache.setdefault(key, function(pattern, *args))
 
     return cast(Function, cached)
 
 
-class Pattern:
+class Pattern(Traceable):
     """The positions that a sparse array stores. It is immutable, and checked when it is built.
 
     Get one from ``A.pattern``. Arrays that share a pattern share its analysis too.
@@ -53,12 +60,16 @@ class Pattern:
     device : str
     """
 
-    def __init__(self, form: Form, storage: Storage | MetaStorage, transposed: bool) -> None:
+    _flipped = False  # whether it is the transpose of what its handle stands for
+
+    def __init__(
+        self, form: Form, storage: Storage | MetaStorage | TracedStorage, transposed: bool
+    ) -> None:
         self.form = form
         self.layout, self.shape, self.blocksize, self.batch = form
         self.storage = storage
         self.transposed = transposed  # whether the storage's major axis is our columns
-        self.device, self.backend = storage.device, storage.backend
+        self.device = storage.device
         self.slots = storage.slots  # nnz, or its upper bound on the meta device
         self.entry_shape: Shape = (storage.slots, *form.block)  # the last axes of the values
         self._transpose: Callable[[], Pattern | None] = lambda: None
@@ -82,6 +93,10 @@ class Pattern:
         slots = min(slots, form.matrices * rows * cols)
         storage = MetaStorage(form.major_first(*form.extent), slots, exact=exact or slots == 0)
         return Pattern(form, storage, form.by_columns)
+
+    @cached_property
+    def backend(self) -> Backend:
+        return self.storage.backend
 
     @property
     def nnz(self) -> int | None:
@@ -123,7 +138,7 @@ class Pattern:
     def has_duplicates(self) -> bool:
         from spcore._pattern.structure import convert
 
-        if isinstance(self.storage, MetaStorage):
+        if not isinstance(self.storage, Storage):
             return self.storage.has_duplicates
         return not self.storage.is_canonical and convert(self, self.form).pattern.slots < self.slots
 
@@ -196,6 +211,7 @@ class Pattern:
     def _derived_with(self) -> weakref.WeakKeyDictionary[Pattern, dict[Any, Any]]:
         return weakref.WeakKeyDictionary()
 
+    @untraced
     @derived
     def _moved(self, device: str) -> Pattern:
         storage = self.storage

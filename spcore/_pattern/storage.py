@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 from spcore._backends import backend_for
 from spcore._dense import Array, device_of
 from spcore._meta import refuse_to_read
+from spcore._operation import NeedsData
 from spcore._pattern.form import index_dtype
+
+Order: TypeAlias = tuple[bool, bool]
+"""Whether entries are sorted and distinct, and whether any of them repeats."""
 
 
 class View:
@@ -105,3 +109,28 @@ class MetaStorage:
         refuse_to_read("the indices")
 
     ptr = major = minor = by_major = by_minor = property(_refuse)
+
+
+class TracedStorage:
+    """What a torch graph knows of entries that it will get, as ``handle``, when it runs."""
+
+    exact = True
+
+    def __init__(
+        self, slots: int, device: str, order: Order | None, handle: Array, *, transposed: bool
+    ) -> None:
+        self.slots, self.device, self.order = slots, device, order
+        self.handle, self.transposed = handle, transposed  # as the handle's own pattern is
+
+    @property
+    def is_canonical(self) -> bool:
+        return bool((self.order or self._refuse())[0])
+
+    @property
+    def has_duplicates(self) -> bool:
+        return bool((self.order or self._refuse())[1])
+
+    def _refuse(self) -> NoReturn:
+        raise NeedsData("a pattern has no indices while it is being traced")
+
+    backend = dtype = extent = ptr = major = minor = by_major = by_minor = property(_refuse)

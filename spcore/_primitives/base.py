@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from spcore._dense import Array, Shape, is_tensor, torch_support
+from spcore._dense import Array, DType, Shape, is_tensor, torch_support
 from spcore._pattern import IndexMap, Pattern
 
 
@@ -18,12 +19,16 @@ class Primitive:
     keyword. It raises unless a kernel can safely run on them, and returns the result's shape. It
     looks at shapes alone, so it also serves the meta device and torch's fake tensors.
 
-    Operands come from ``unify``. One that is optional is passed as None.
+    Operands come from ``unify``. One that is optional is passed as None. The result has their
+    dtype, unless the primitive has a ``dtype`` of its own, and then no derivative.
     """
 
-    def __init__(self, shape_rule: Callable[..., Shape]) -> None:
+    def __init__(self, shape_rule: Callable[..., Shape], dtype: DType = None) -> None:
         self.name = shape_rule.__name__
         self.shape = shape_rule
+        self.dtype = None if dtype is None else np.dtype(dtype)
+        parameters = inspect.signature(shape_rule).parameters.values()
+        self.operands = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD][1:]
         self.__doc__ = shape_rule.__doc__
 
     def __call__(
@@ -35,7 +40,7 @@ class Primitive:
             return torch_support().apply(self, structure, operands, options)
         shape = self.shape(structure, *operands, **options)
         if out is None:
-            out = structure.backend.empty(shape, first.dtype)
+            out = structure.backend.empty(shape, first.dtype if self.dtype is None else self.dtype)
         if structure.device != "meta" and out.size:
             getattr(structure.backend, self.name)(structure, *operands, out, **options)
         return out

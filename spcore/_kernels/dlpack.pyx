@@ -1,0 +1,89 @@
+# cython: language_level=3
+"""The two parts of the bridge to torch that have to be written in C."""
+
+cimport numpy as cnp
+from cpython.pycapsule cimport PyCapsule_GetPointer
+from cpython.ref cimport Py_INCREF, PyTypeObject
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
+
+cnp.import_array()
+
+
+cdef extern from "numpy/arrayobject.h":
+    enum: NPY_MAXDIMS
+    object PyArray_NewFromDescr(
+        PyTypeObject* subtype, cnp.dtype descr, int ndim, cnp.npy_intp* shape,
+        cnp.npy_intp* strides, void* data, int flags, void* owner,
+    )
+
+
+# DLPack's DLTensor, with its device and its data type written out.
+cdef struct DLTensor:
+    char* data
+    int32_t device_type
+    int32_t device_id
+    int32_t ndim
+    uint8_t code
+    uint8_t bits
+    uint16_t lanes
+    int64_t* shape
+    int64_t* strides
+    uint64_t byte_offset
+
+cdef enum:
+    DL_CPU = 1
+
+
+def as_numpy(capsule, cnp.dtype dtype not None):
+    """A view of the host memory in a DLPack capsule, which it keeps alive.
+
+    Unlike ``np.from_dlpack``, it takes bfloat16, and a tenth of the time.
+    """
+    cdef DLTensor* tensor = <DLTensor*>PyCapsule_GetPointer(capsule, "dltensor")
+    cdef cnp.npy_intp shape[NPY_MAXDIMS]
+    cdef cnp.npy_intp strides[NPY_MAXDIMS]
+    cdef cnp.npy_intp itemsize = dtype.itemsize
+    cdef bint is_empty = False
+    cdef int axis
+    if tensor.device_type != DL_CPU or tensor.bits * tensor.lanes != 8 * itemsize:
+        raise BufferError(f"the capsule does not hold {dtype} in host memory")
+    if tensor.ndim > NPY_MAXDIMS:
+        raise ValueError(f"a tensor has {tensor.ndim} dimensions, but the most is {NPY_MAXDIMS}")
+    for axis in range(tensor.ndim):
+        shape[axis] = tensor.shape[axis]
+        is_empty |= shape[axis] == 0
+        if tensor.strides:
+            strides[axis] = tensor.strides[axis] * itemsize
+    if not tensor.data and not is_empty:
+        raise BufferError("the capsule has a shape but no data")
+
+    Py_INCREF(dtype)  # NumPy steals a reference
+    array = PyArray_NewFromDescr(
+        <PyTypeObject*>cnp.ndarray, dtype, tensor.ndim, shape,
+        &strides[0] if tensor.strides and not is_empty else NULL,
+        NULL if is_empty else tensor.data + tensor.byte_offset,
+        0 if is_empty else cnp.NPY_ARRAY_WRITEABLE, NULL,
+    )
+    if not is_empty:
+        cnp.set_array_base(array, capsule)
+    return array
+
+
+cdef class Traceable:
+    """The base of ``Pattern``, with what ``torch.compile`` may know of one.
+
+    Dynamo traces into a property that is written in Python, but calls one that is written in C
+    before each run of a graph, and takes its value as an input.
+    """
+
+    @property
+    def _handle(self):
+        """A tensor that stands for the pattern."""
+        from spcore._torch.handles import handle_of
+
+        return handle_of(self)
+
+    @property
+    def _order(self):
+        """Whether the stored entries are sorted, and whether any of them repeats."""
+        return self.storage.is_canonical, self.has_duplicates

@@ -1,0 +1,220 @@
+"""A primitive in any of torch's modes, from its one derivative rule."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import torch
+from torch import Tensor
+from torch._C import _are_functorch_transforms_active as transforms_are_active
+from torch._C._functorch import unwrap_if_dead
+from torch.autograd import forward_ad
+
+from spcore._dense import Shape
+from spcore._pattern import Pattern
+from spcore._primitives.base import Primitive
+from spcore._torch.library import evaluate, operator_for
+
+Wanted: TypeAlias = Sequence[bool]
+Gradients: TypeAlias = Sequence[Tensor | None]
+Function = TypeVar("Function", bound=Callable[..., Gradients])
+
+
+class Rule(NamedTuple):
+    """The arguments of ``derivative``, with ``reads`` as places among the operands and result."""
+
+    gradients: Callable[..., Gradients]
+    reads: list[list[int]]
+    on: Callable[[Any], Sequence[Any]] | None
+
+
+class Unsaved(NamedTuple):
+    """What a rule gets for a tensor that no wanted gradient reads."""
+
+    shape: Shape
+
+
+class Call:
+    """A primitive and all its arguments but the operands. To torch, it is one opaque object."""
+
+    __slots__ = ("options", "primitive", "structure")
+
+    def __init__(self, primitive: Primitive, structure: Any, options: dict[str, Any]) -> None:
+        self.primitive, self.structure, self.options = primitive, structure, options
+
+    def __call__(self, *operands: Tensor | None) -> Tensor:
+        return apply(self.primitive, self.structure, operands, self.options)
+
+    def gradients(self, grad: Tensor, wanted: Wanted, tensors: Sequence[Any]) -> Gradients:
+        rule = RULES[self.primitive]
+        return rule.gradients(self.structure, grad, wanted, *tensors, **self.options)
+
+
+RULES: dict[Primitive, Rule] = {}
+
+
+def derivative(
+    primitive: Primitive,
+    *,
+    reads: Mapping[str, Sequence[str]] | None = None,
+    on: Callable[[Any], Sequence[Any]] | None = None,
+) -> Callable[[Function], Function]:
+    """Register ``rule(structure, grad, wanted, *operands, result, **options)`` for a primitive.
+
+    The rule returns a gradient for each operand that is ``wanted``, which may still have the axes
+    that the operand was broadcast along. Since it is made of primitives and torch's own
+    operations, it gives every higher derivative, and forward mode as its transpose.
+
+    Parameters
+    ----------
+    reads
+        For an operand's name, the operands (or ``"result"``) that its gradient reads.
+    on
+        Given the structure, says for each operand what its values lie on, or None if it is a
+        dense matrix. With it, ``vmap`` is one call; without it, a loop.
+    """
+    names = [*primitive.operands, "result"]
+    places = [[names.index(read) for read in (reads or {}).get(name, ())] for name in names[:-1]]
+
+    def register(gradients: Function) -> Function:
+        RULES[primitive] = Rule(gradients, places, on)
+        operator_for(primitive)  # a graph that is loaded from a file asks for it by name
+        return gradients
+
+    return register
+
+
+def apply(
+    primitive: Primitive, structure: Any, operands: Sequence[Any], options: dict[str, Any]
+) -> Tensor:
+    """The result of a primitive on tensors, by the shortest way that the active modes allow."""
+    if forward_ad._current_level >= 0 or transforms_are_active():
+        return Transformed.apply(Call(primitive, structure, options), *operands)
+    if torch.is_grad_enabled():
+        for x in operands:
+            if x is not None and x.requires_grad:
+                return Differentiated.apply(Call(primitive, structure, options), *operands)
+    return evaluate(primitive, structure, operands, options)
+
+
+class Differentiated(torch.autograd.Function):
+    """Reverse mode alone. A ``forward`` that takes ``ctx`` is several times as quick to call."""
+
+    @staticmethod
+    def forward(ctx: Any, call: Call, *operands: Tensor) -> Tensor:
+        result = evaluate(call.primitive, call.structure, operands, call.options)
+        _save(ctx, call, (*operands, result))
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        return _backward(ctx, grad, ctx.saved_tensors)
+
+
+class Transformed(torch.autograd.Function):
+    """Reverse mode, forward mode and ``vmap``, in the form that ``torch.func`` needs."""
+
+    @staticmethod
+    def forward(call: Call, *operands: Tensor) -> Tensor:
+        return evaluate(call.primitive, call.structure, operands, call.options)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
+        call, *operands = inputs
+        _save(ctx, call, (*operands, output))
+        ctx.save_for_forward(*operands, output)
+        ctx.set_materialize_grads(False)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None) -> Gradients:
+        if grad is None:
+            return (None,) * len(ctx.needs_input_grad)
+        # The function that vjp returns runs after its level has ended.
+        saved = [None if x is None else unwrap_if_dead(x) for x in ctx.saved_tensors]
+        return _backward(ctx, grad, saved)
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Tensor | None:
+        if ctx.call.primitive.dtype is not None:
+            return None
+        wanted = [tangent is not None for tangent in tangents]
+        # Torch turns forward mode off here, which would make the tangents of an outer jvp zero.
+        with forward_ad._set_fwd_grad_enabled(True):
+            tensors = [
+                x if x is None else forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors
+            ]
+
+            def pull_back(grad: Tensor) -> list[Tensor]:
+                gradients = zip(ctx.call.gradients(grad, wanted, tensors), tangents, strict=True)
+                return [g.sum_to_size(t.shape) for g, t in gradients if t is not None]
+
+            # The rule is linear in the gradient, so its own derivative is its transpose.
+            _, push_forward = torch.func.vjp(pull_back, torch.zeros_like(tensors[-1]))
+            return push_forward([tangent for tangent in tangents if tangent is not None])[0]
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, call: Call, *operands: Any) -> tuple[Tensor, int]:
+        dims = in_dims[1:]
+        operands = tuple(
+            x if dim is None else x.movedim(dim, 0) for x, dim in zip(operands, dims, strict=True)
+        )
+        mapped = [dim is not None for dim in dims]
+        rule = RULES.get(call.primitive)
+        if rule is not None and rule.on is not None:
+            return call(*_aligned(operands, mapped, rule.on(call.structure), call.structure)), 0
+        pairs = list(zip(operands, mapped, strict=True))
+        samples = (
+            [x[i] if is_mapped else x for x, is_mapped in pairs] for i in range(info.batch_size)
+        )
+        return torch.stack([call(*sample) for sample in samples]), 0
+
+
+def _save(ctx: Any, call: Call, tensors: Sequence[Any]) -> None:
+    """Keep, of the operands and the result, only what the wanted gradients read."""
+    ctx.call = call
+    if call.primitive.dtype is not None:
+        ctx.mark_non_differentiable(tensors[-1])
+        return
+    if call.primitive not in RULES:
+        raise NotImplementedError(f"{call.primitive.name} has no derivative")
+    saved = [None] * len(tensors)
+    for is_wanted, places in zip(
+        ctx.needs_input_grad[1:], RULES[call.primitive].reads, strict=True
+    ):
+        if is_wanted:
+            for place in places:
+                saved[place] = tensors[place]
+    ctx.shapes = [None if x is None else x.shape for x in tensors]
+    ctx.save_for_backward(*saved)
+
+
+def _backward(ctx: Any, grad: Tensor, saved: Sequence[Tensor | None]) -> Gradients:
+    tensors = [
+        Unsaved(shape) if x is None and shape is not None else x
+        for x, shape in zip(saved, ctx.shapes, strict=True)
+    ]
+    return None, *ctx.call.gradients(grad, ctx.needs_input_grad[1:], tensors)
+
+
+def _aligned(
+    operands: Sequence[Any], mapped: Sequence[bool], on: Sequence[Any], structure: Any
+) -> list[Tensor | None]:
+    """The operands with the first axis of each mapped one in front of all batch axes."""
+
+    def batch_rank(x: Tensor, is_mapped: bool, base: Any) -> int:
+        if base is None:
+            return x.ndim - is_mapped - 2
+        if isinstance(base, Pattern):
+            return x.ndim - is_mapped - len(base.entry_shape) + len(base.form.own)
+        return x.ndim - is_mapped - len(base.source)
+
+    triples = list(zip(operands, mapped, on, strict=True))
+    rank = max(
+        *(len(P.batch) if isinstance(P, Pattern) else 0 for P in (structure, *on)),
+        *(batch_rank(*triple) for triple in triples if triple[0] is not None),
+    )
+    return [
+        x[:, *(None,) * (rank - batch_rank(x, True, base))] if is_mapped else x
+        for x, is_mapped, base in triples
+    ]

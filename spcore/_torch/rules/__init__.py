@@ -1,0 +1,7 @@
+"""The derivative of each primitive, made of primitives. Every file here registers its own."""
+
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -1,0 +1,192 @@
+"""Tensors to and from the arrays that kernels take, and torch's rules for their types."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch._C import _functorch
+from torch._subclasses.fake_tensor import is_fake
+from torch.utils.dlpack import to_dlpack
+
+from spcore import _cpu
+from spcore._dense import BFLOAT16, DTYPES, Array, DType, Scalar, Shape, device_of
+from spcore._kernels.dlpack import as_numpy
+from spcore._meta import MetaArray
+from spcore._operation import NeedsData
+from spcore._primitives.base import Primitive
+
+TORCH_DTYPES = {dtype: getattr(torch, dtype.name) for dtype in DTYPES}
+NUMPY_DTYPES = {theirs: np.dtype(ours.name) for ours, theirs in TORCH_DTYPES.items()}
+
+meta_autocast: ContextVar[torch.dtype | None] = ContextVar("meta_autocast", default=None)
+"""The meta device has no autocast, but needs one while it works out a result for another device."""
+
+
+def check_dense(x: Tensor, name: str) -> Tensor:
+    """``x``, if it is a strided tensor of a supported type."""
+    if x.layout is not torch.strided or x.is_nested:
+        kind = "nested" if x.is_nested else x.layout
+        raise TypeError(f"{name} is a {kind} tensor, but must be strided; use asarray if sparse")
+    if x.dtype not in NUMPY_DTYPES:
+        raise TypeError(
+            f"{name} has dtype {x.dtype}, but must hold bools, integers, floats of 16 to 64 bits, "
+            "or complex numbers of 64 or 128"
+        )
+    return x
+
+
+def as_dtype(dtype: DType) -> torch.dtype:
+    """A supported dtype of NumPy or torch, as torch's."""
+    found = dtype if isinstance(dtype, torch.dtype) else TORCH_DTYPES.get(np.dtype(dtype))
+    if found not in NUMPY_DTYPES:
+        raise TypeError(f"dtype is {dtype}, which a sparse array of tensors cannot have")
+    return found
+
+
+def untracked(x: Tensor) -> Array:
+    """The data of ``x`` as a NumPy array, CuPy array or ``MetaArray``, outside autograd."""
+    if x.is_meta:
+        return MetaArray(x.shape, NUMPY_DTYPES[x.dtype])
+    if is_fake(x):
+        raise NeedsData("a fake tensor has no data")
+    while _functorch.is_functorch_wrapped_tensor(x):
+        if _functorch.is_batchedtensor(x):
+            raise ValueError(
+                "under vmap, the data of a batched tensor cannot decide a pattern; "
+                "pass the batch to the operation as leading axes"
+            )
+        x = _functorch.get_unwrapped(x)
+    with torch._C._DisableFuncTorch():
+        return _view(x.clone() if x._is_zerotensor() else x)
+
+
+def as_tensor(x: Array) -> Tensor:
+    """An array of any library as a constant tensor, with no copy where torch can share it."""
+    if isinstance(x, Tensor):
+        return x
+    dtype = x.dtype.newbyteorder("=") if not x.dtype.isnative else x.dtype
+    if isinstance(x, MetaArray):
+        return torch.empty(x.shape, dtype=TORCH_DTYPES[dtype], device="meta")
+    on_host = isinstance(x, np.ndarray)
+    # A negative stride would abort the process.
+    if any(stride < 0 or stride % x.itemsize for stride in x.strides) or (
+        on_host and not (x.flags.writeable and x.flags.aligned and x.dtype.isnative)
+    ):
+        x = x.astype(dtype, order="C")
+    share = torch.from_numpy if on_host else torch.from_dlpack
+    if dtype == BFLOAT16:
+        return share(x.view(np.int16)).view(torch.bfloat16)
+    return share(x.view(NUMPY_DTYPES[TORCH_DTYPES[dtype]]))
+
+
+def unify(arrays: Sequence[Array], scalars: Sequence[Scalar], autocast: bool) -> Sequence[Tensor]:
+    """``arrays`` as tensors of the type that torch would give their result."""
+    tensors = [x for x in arrays if isinstance(x, Tensor)]
+    operands = [
+        x if isinstance(x, Tensor) else with_precision(as_tensor(x), tensors) for x in arrays
+    ]
+    lower = autocast_dtype(operands[0].device) if autocast else None
+    if lower is not None:
+        operands = [
+            x.to(lower) if x.is_floating_point() and x.dtype is not torch.float64 else x
+            for x in operands
+        ]
+    dtype = _result_type(operands, scalars)
+    return [x if x.dtype is dtype else x.to(dtype) for x in operands]
+
+
+def already_agree(arrays: Sequence[Array]) -> bool:
+    """Whether ``unify`` has nothing to do, by a test that is quick for the usual operands."""
+    first = arrays[0]
+    for x in arrays:
+        if not isinstance(x, Tensor) or x.dtype is not first.dtype or x.device != first.device:
+            return False
+    return not torch._C._is_any_autocast_enabled() and not first.is_meta
+
+
+def with_precision(constant: Tensor, tensors: Sequence[Tensor]) -> Tensor:
+    """Floats that came from NumPy or CuPy, in the precision of the floating ``tensors``."""
+    precisions = [x.dtype.to_real() for x in tensors if _is_inexact(x)]
+    if not precisions or not _is_inexact(constant):
+        return constant
+    dtype = functools.reduce(torch.promote_types, precisions)
+    return constant.to(_complex_type(dtype) if constant.is_complex() else dtype)
+
+
+def autocast_dtype(device: torch.device) -> torch.dtype | None:
+    """The type that autocast gives products on ``device``, or None if it is off."""
+    if device.type == "meta":
+        return meta_autocast.get()
+    return torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else None
+
+
+def run_kernel(
+    primitive: Primitive,
+    structure: Any,
+    operands: Sequence[Tensor | None],
+    options: dict[str, Any],
+    shape: Shape,
+) -> Tensor:
+    """The result of a primitive whose shape rule has passed, on tensors that hold real data."""
+    first: Any = operands[0]
+    arrays = [None if x is None else _view(x) for x in operands]
+    dtype = NUMPY_DTYPES[first.dtype] if primitive.dtype is None else primitive.dtype
+    if 0 in shape:
+        return first.new_empty(shape, dtype=TORCH_DTYPES[dtype])
+    kernel = getattr(structure.backend, primitive.name)
+    if structure.device != "cpu":
+        from spcore._torch.cuda import torch_context
+
+        result = first.new_empty(shape, dtype=TORCH_DTYPES[dtype])
+        with torch_context(first.device):
+            kernel(structure, *arrays, _view(result), **options)
+        return result
+    out = _cpu.empty(shape, dtype)
+    # Torch's threads spin after their work, so a second pool would fight them for the cores.
+    _cpu.use_openmp(torch.get_num_threads())
+    try:
+        kernel(structure, *arrays, out, **options)
+    finally:
+        _cpu.use_openmp(0)
+    return as_tensor(out) if dtype is BFLOAT16 else torch.from_numpy(out)
+
+
+def _view(x: Tensor) -> Array:
+    # These two flags are not part of the data, and DLPack would drop them.
+    if x.is_conj() or x.is_neg():
+        x = x.detach().resolve_conj().resolve_neg()
+    if x.is_cpu:
+        return as_numpy(to_dlpack(x), NUMPY_DTYPES[x.dtype])
+    if not x.is_cuda:
+        raise ValueError(f"a tensor is on {device_of(x)}, but must be on cpu, cuda or meta")
+    from spcore._torch.cuda import as_cupy
+
+    return as_cupy(x, NUMPY_DTYPES[x.dtype])
+
+
+def _is_inexact(x: Tensor) -> bool:
+    return x.dtype.is_floating_point or x.dtype.is_complex
+
+
+def _complex_type(dtype: torch.dtype) -> torch.dtype:
+    return torch.promote_types(dtype, torch.complex64)
+
+
+def _result_type(operands: Sequence[Tensor], scalars: Sequence[Scalar]) -> torch.dtype:
+    """``torch.result_type`` for any number of operands. Half precision has no complex type here."""
+    ranked = [x.dtype for x in operands if x.ndim] or [x.dtype for x in operands]
+    dtype = functools.reduce(torch.promote_types, ranked)
+    for weak in (*(x for x in operands if not x.ndim), *scalars):
+        like = torch.empty(0, dtype=dtype, device="meta")
+        is_complex = weak.is_complex() if isinstance(weak, Tensor) else isinstance(weak, complex)
+        if is_complex and dtype.is_floating_point:
+            dtype = _complex_type(dtype)
+        else:
+            dtype = torch.result_type(like, weak)
+    return dtype
