@@ -146,7 +146,7 @@ class Session:
     def machine(self) -> dict[str, float]:
         """Bytes read and GEMM operations per second, by NumPy's BLAS."""
         dtype = np.result_type(self.library.dtype, np.float32)
-        square, large = np.ones((1536, 1536), dtype), np.ones((1 << 15, 1 << 12), np.float32)
+        square, large = np.ones((1536, 1536), dtype), np.ones((1 << 14, 1 << 12), np.float32)
         gemm = min(timeit.repeat(lambda: square @ square, number=1, repeat=6))
         read = min(timeit.repeat(lambda: large @ large[0], number=1, repeat=6))
         flops = 2 * len(square) ** 3 * (4 if dtype.kind == "c" else 1)

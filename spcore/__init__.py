@@ -2,6 +2,7 @@
 
 from spcore._array import SparseArray
 from spcore._config import get_num_threads, set_num_threads, show_config
+from spcore._io import load, save
 from spcore._meta import MetaArray
 from spcore._ops.constructors import bsc, bsr, coo, csc, csr, stack
 from spcore._ops.exchange import asarray
@@ -21,8 +22,10 @@ __all__ = [
     "csc",
     "csr",
     "get_num_threads",
+    "load",
     "matmul",
     "sampled_addmm",
+    "save",
     "set_num_threads",
     "show_config",
     "sparse_mask",
