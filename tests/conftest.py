@@ -17,3 +17,13 @@ def pytest_addoption(parser):
 def data_folder(request):
     """The folder of outside test data, or None."""
     return request.config.getoption("--data")
+
+
+@pytest.fixture
+def set_threads():
+    """``set_num_threads``, undone after the test."""
+    import spcore
+
+    before = spcore.get_num_threads()
+    yield spcore.set_num_threads
+    spcore.set_num_threads(before)

@@ -11,6 +11,7 @@ pytestmark = [
 ]
 
 
+@pytest.mark.kernels
 def test_numpy(row, layout):
     for case in row.cases(layout):
         check(row, case)
