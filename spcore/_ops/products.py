@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from spcore._array import SparseArray
 from spcore._dense import (
     Array,
@@ -22,6 +24,12 @@ from spcore._ops.layouts import merge, merged, ready_to_broadcast, require_spars
 from spcore._ops.output import can_write_directly, check_out
 from spcore._primitives.base import values_shape
 from spcore._primitives.products import sddmm, spmm
+
+# A vector is a column on the right of the sparse operand, and a row on its left.
+_VECTOR_KEYS = {
+    False: (np.s_[..., None], np.s_[..., 0]),
+    True: (np.s_[..., None, :], np.s_[..., 0, :]),
+}
 
 
 @order_blind_operation
@@ -47,7 +55,8 @@ def matmul(a: Any, b: Any, *, out: Array = None) -> Any:
         A = ready_to_broadcast(A, x.shape[:-2])
     values, x = unify(A._values, x, autocast=True)
     if x.ndim == 1:
-        return spmm(A._pattern, values, x[:, None], None)[..., 0]
+        widen, narrow = _VECTOR_KEYS[transposed]
+        return spmm(A._pattern, values, x[widen], None, transposed=transposed)[narrow]
     return spmm(A._pattern, values, x, None, transposed=transposed)
 
 
@@ -115,8 +124,7 @@ def _sparse_first(a: Any, b: Any) -> tuple[SparseArray, Array, bool]:
         A, x, transposed = a, as_dense(b, "b"), False
     else:
         require_sparse(b, "a or b")
-        x = as_dense(a, "a")
-        A, transposed = b.mT, x.ndim > 1
+        A, x, transposed = b.mT, as_dense(a, "a"), True
     if x.ndim == 0:
         raise ValueError("a matrix product cannot take a single number; use *")
     return A, x, transposed
@@ -132,8 +140,10 @@ def _addmm(
     out: Array | None,
 ) -> Array:
     is_vector = x.ndim == 1
-    if is_vector:
-        x, input = x[:, None], None if input is None else input[..., None]
+    widen, narrow = _VECTOR_KEYS[transposed] if is_vector else (..., ...)
+    x = x[widen]
+    if input is not None and input.ndim:
+        input = input[widen]
     shape = spmm.shape(A.pattern, A.values, x, input, transposed=transposed)
     A = ready_to_broadcast(A, shape[:-2])
     if beta == 0 and input is not None:
@@ -142,8 +152,8 @@ def _addmm(
 
     target = None
     if out is not None:
-        check_out(out, shape[:-1] if is_vector else shape, like=values)
-        target = out[..., None] if is_vector else out
+        check_out(out, (*shape[:-2], A.pattern.shape[0]) if is_vector else shape, like=values)
+        target = out[widen]
     direct = alpha != 0 and target is not None and can_write_directly(target, addend, values, x)
     if alpha == 0:
         result = _scaled(addend, beta, values, shape)
@@ -151,7 +161,7 @@ def _addmm(
         options = {"alpha": alpha, "beta": beta, "transposed": transposed}
         result = spmm(A.pattern, values, x, addend, out=target if direct else None, **options)
     if target is None:
-        return result[..., 0] if is_vector else result
+        return result[narrow] if is_vector else result
     if not direct:
         target[...] = result
     return out
