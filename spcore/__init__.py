@@ -4,10 +4,14 @@ from spcore._array import SparseArray
 from spcore._config import get_num_threads, set_num_threads, show_config
 from spcore._io import load, save
 from spcore._meta import MetaArray
-from spcore._ops.constructors import bsc, bsr, coo, csc, csr, stack
+from spcore._ops.constructors import bsc, bsr, coo, csc, csr
+from spcore._ops.creation import diags, eye, random
 from spcore._ops.exchange import asarray
+from spcore._ops.joins import block_diag, concat, stack
 from spcore._ops.layouts import sparse_mask
+from spcore._ops.plot import spy
 from spcore._ops.products import addmm, matmul, sampled_addmm
+from spcore._ops.selection import topk, tril, triu
 from spcore._pattern import Pattern
 
 __all__ = [
@@ -16,18 +20,27 @@ __all__ = [
     "SparseArray",
     "addmm",
     "asarray",
+    "block_diag",
     "bsc",
     "bsr",
+    "concat",
     "coo",
     "csc",
     "csr",
+    "diags",
+    "eye",
     "get_num_threads",
     "load",
     "matmul",
+    "random",
     "sampled_addmm",
     "save",
     "set_num_threads",
     "show_config",
     "sparse_mask",
+    "spy",
     "stack",
+    "topk",
+    "tril",
+    "triu",
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from spcore import _dense
@@ -151,6 +152,17 @@ class SparseArray:
         """The array with its entries sorted and its duplicates added up."""
         return layouts.coalesce(self)
 
+    def eliminate_zeros(self) -> SparseArray:
+        """The array without the entries, or whole blocks, that are zero.
+
+        Each matrix of a batch gets a pattern of its own.
+        """
+        return selection.eliminate_zeros(self)
+
+    def diagonal(self, offset: int = 0) -> Array:
+        """A diagonal of each matrix, as a dense array. Positive offsets lie above the main one."""
+        return selection.diagonal(self, offset)
+
     def to_dense(self) -> Array:
         """The dense array, in the library of the values."""
         return layouts.to_dense(self)
@@ -158,6 +170,29 @@ class SparseArray:
     def to_scipy(self) -> Any:
         """A copy as a SciPy sparse array. SciPy gets BSR for BSC, and float32 for half types."""
         return exchange.to_scipy(self)
+
+    def matvec(self, x: Any) -> Array:
+        """``A @ x``, by the name that SciPy's solvers look for."""
+        return products.matmul(self, x)
+
+    def rmatvec(self, x: Any) -> Array:
+        """``A.conj().mT @ x``, by the name that SciPy's solvers look for."""
+        return products.matmul(self.mT, x.conj()).conj()
+
+    matmat, rmatmat = matvec, rmatvec
+
+    def __getitem__(self, key: Any) -> Any:
+        """NumPy's indexing. A result with fewer than two dimensions is dense."""
+        return indexing.getitem(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise TypeError("a SparseArray takes no assignment by index; write to its values, or add")
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[i] for i in range(self.shape[0]))
 
     def __matmul__(self, other: Any) -> Any:
         return products.matmul(self, other)
@@ -180,4 +215,4 @@ class SparseArray:
 
 
 # The operations build SparseArrays, so they can only be imported once the class exists.
-from spcore._ops import exchange, layouts, products  # noqa: E402
+from spcore._ops import exchange, indexing, layouts, products, selection  # noqa: E402

@@ -53,6 +53,27 @@ class Backend(Protocol):
     def search(self, major: Array, minor: Array, find_major: Array, find_minor: Array) -> Array:
         """Where each pair to find stands among the sorted, distinct pairs, or -1."""
 
+    def sift(
+        self,
+        ptr: Array,
+        idx: Array,
+        segments: range | Array,
+        wanted: range | Array | None = None,
+        origins: int | range | Array = 0,
+        new_origins: int | range | Array | None = None,
+        ordered: bool = False,
+    ) -> tuple[Array, Array, Array, bool]:
+        """Some entries of some segments: ``(ptr, idx, places, whether idx rises in each)``.
+
+        Of its ``i``-th segment it takes an entry once for each time that ``idx - origins[i]`` is
+        among ``wanted``, and gives it that position plus ``new_origins[i]`` as its index, or with
+        None its old one. ``wanted`` may also be None for all, or a bool for each entry. Arrays
+        other than ``idx`` are int64. ``ordered`` promises that each segment is sorted.
+        """
+
+    def flag_largest(self, ptr: Array, sizes: Array, k: int) -> Array:
+        """Flags for the ``k > 0`` largest uint32 or uint64 of each segment; the first win ties."""
+
 
 @functools.cache
 def backend_for(device: str) -> Backend:

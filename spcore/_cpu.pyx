@@ -9,6 +9,7 @@ import numpy
 
 from spcore._kernels.indices import adopt, compress, expand, search, sort_segments
 from spcore._kernels.moves import gather, scatter, take
+from spcore._kernels.selection import flag_largest, sift
 from spcore._kernels.strided import empty
 from spcore._kernels.task_runner import MAX_THREADS, get_thread_limit, set_thread_limit, use_openmp
 

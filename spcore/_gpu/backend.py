@@ -6,7 +6,7 @@ from typing import Any
 
 import cupy
 
-from spcore._gpu import moves, sddmm, spmm, structure
+from spcore._gpu import moves, sddmm, selection, spmm, structure
 
 
 def _on_device(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -40,6 +40,8 @@ class CudaBackend:
     adopt = _on_device(structure.adopt)
     compress = _on_device(structure.compress)
     expand = _on_device(structure.expand)
+    flag_largest = _on_device(selection.flag_largest)
+    sift = _on_device(selection.sift)
     search = _on_device(structure.search)
     sort_segments = _on_device(structure.sort_segments)
 

@@ -1,4 +1,4 @@
-"""Sparse arrays from index arrays, and batches from sparse arrays."""
+"""Sparse arrays from index arrays."""
 
 from __future__ import annotations
 
@@ -6,10 +6,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from spcore._array import SparseArray
-from spcore._dense import as_dense, device_of, namespace, unify
-from spcore._operation import operation, untraced
-from spcore._ops.layouts import align_batches, asformat, coalesce, require_sparse
-from spcore._pattern import Form, build_pattern, join
+from spcore._dense import as_dense, device_of
+from spcore._operation import untraced
+from spcore._pattern import Form, build_pattern
 from spcore._pattern.checks import as_indices
 from spcore._pattern.form import as_sizes
 
@@ -85,29 +84,3 @@ def from_arrays(layout: str, values: Any, shape: Iterable[int], **arrays: Any) -
     if len(shape) > 2 and A.shape != shape:
         raise ValueError(f"shape is {shape}, but the indices and values make it {A.shape}")
     return A
-
-
-@operation
-def stack(arrays: Iterable[SparseArray]) -> SparseArray:
-    """Join arrays of one shape along a new first axis. Their patterns and nnz may differ.
-
-    The result has the layout and block size of the first.
-    """
-    arrays = list(arrays)
-    if not arrays:
-        raise ValueError("arrays is empty, but stack needs at least one")
-    for i, A in enumerate(arrays):
-        require_sparse(A, f"arrays[{i}]")
-        if A.shape != arrays[0].shape:
-            raise ValueError(
-                f"arrays[{i}] has shape {A.shape}, but the first has {arrays[0].shape}"
-            )
-    layout, blocksize = arrays[0].layout, arrays[0].blocksize
-    arrays = align_batches(*(coalesce(asformat(A, layout, blocksize)) for A in arrays))
-    values = unify(*(A.values for A in arrays))
-
-    first = arrays[0].pattern
-    in_front = (None,) * (arrays[0].ndim - 2 - len(first.batch))
-    form = first.form.with_batch((len(arrays), *in_front, *first.batch)).checked()
-    joined = namespace(values[0]).concat(values, axis=-len(first.entry_shape))
-    return SparseArray(join([A.pattern for A in arrays], form), joined)

@@ -8,11 +8,20 @@ from typing import Any
 import numpy as np
 
 from spcore._array import SparseArray
-from spcore._dense import BFLOAT16, DType, as_dense, is_tensor, torch_support, unify, untracked
+from spcore._dense import (
+    BFLOAT16,
+    DType,
+    Shape,
+    as_dense,
+    is_tensor,
+    torch_support,
+    unify,
+    untracked,
+)
 from spcore._operation import untraced
 from spcore._ops.constructors import from_arrays
 from spcore._ops.layouts import asformat
-from spcore._pattern import nonzero_pattern
+from spcore._pattern import Form, build_pattern, nonzero_pattern
 from spcore._primitives.moves import gather
 
 
@@ -30,8 +39,8 @@ def asarray(
     Parameters
     ----------
     obj : array-like or sparse array
-        Dense, or from SciPy, cupyx, pydata/sparse or torch. Values are copied from SciPy and
-        cupyx, which rearrange theirs in place.
+        Dense, or from SciPy, cupyx, pydata/sparse or torch. Values are copied from the first
+        three, which may rearrange theirs in place.
     layout : {"coo", "csr", "csc", "bsr", "bsc"}, optional
         By default the source's where it is one of these, and else CSR (BSR with a ``blocksize``).
     blocksize : int or (int, int), optional
@@ -77,10 +86,14 @@ def _from_sparse(obj: Any) -> SparseArray | None:
         # An array of a library that was never imported cannot be at hand.
         if name in sys.modules and sys.modules[name].issparse(obj):
             return _from_scipy(obj)
+    if isinstance(obj, getattr(sys.modules.get("sparse"), "SparseArray", ())):
+        return _from_pydata(obj)
     return None
 
 
 def _from_scipy(S: Any) -> SparseArray:
+    if S.format == "coo" and len(S.shape) > 2:
+        return _from_coordinates(S.coords, S.data, S.shape)
     if len(S.shape) != 2:
         raise ValueError(f"obj has shape {S.shape}, but must be a matrix")
     if S.format == "coo":
@@ -90,3 +103,27 @@ def _from_scipy(S: Any) -> SparseArray:
     nnz = int(S.indptr[-1])  # SciPy may keep spare room after the entries
     values, indices = S.data[:nnz].copy(), S.indices[:nnz]
     return from_arrays(S.format, values, S.shape, indptr=S.indptr, indices=indices)
+
+
+def _from_pydata(S: Any) -> SparseArray:
+    if S.fill_value != 0:
+        raise ValueError(f"obj has the fill value {S.fill_value}, but absent entries must be 0")
+    if S.ndim < 2:
+        raise ValueError(f"obj has shape {S.shape}, but must be a matrix")
+    if S.format in ("gcxs", "csr", "csc") and S.ndim == 2:
+        layout = ("csr", "csc")[S.compressed_axes[0]]
+        return from_arrays(layout, S.data.copy(), S.shape, indptr=S.indptr, indices=S.indices)
+    listed = S.asformat("coo")
+    A = _from_coordinates(listed.coords, listed.data, S.shape)
+    return A if S.format == "coo" else asformat(A, "csr")
+
+
+def _from_coordinates(coords: Any, values: np.ndarray, shape: Shape) -> SparseArray:
+    """A COO array with a pattern for each matrix, from one index array for each axis."""
+    *batch, row, col = coords
+    form = Form("coo", shape[-2:], batch=shape[:-2]).checked()
+    matrix = np.ravel_multi_index(batch, form.own) if batch else np.zeros_like(row)
+    order = np.argsort(matrix, kind="stable")
+    offsets = np.searchsorted(matrix[order], np.arange(form.matrices + 1))
+    pattern = build_pattern(form, row=row[order], col=col[order], offsets=offsets)
+    return SparseArray(pattern, values[order])

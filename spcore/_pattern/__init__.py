@@ -1,6 +1,6 @@
 """Where entries stand. This package is the only code that tells the layouts apart."""
 
-from spcore._pattern.batches import broadcast, join, unshare
+from spcore._pattern.batches import broadcast, unshare
 from spcore._pattern.checks import build_pattern, nonzero_pattern
 from spcore._pattern.form import Form
 from spcore._pattern.index_map import IndexMap
@@ -19,7 +19,6 @@ __all__ = [
     "build_pattern",
     "convert",
     "derived",
-    "join",
     "locate",
     "nonzero_pattern",
     "unshare",

@@ -1,37 +1,32 @@
-"""Changes to the batch axes of patterns."""
+"""Changes to the batch axes of patterns, and several patterns made one."""
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from spcore._dense import Array, Shape
 from spcore._pattern.form import Form, index_dtype
 from spcore._pattern.index_map import IndexMap
 from spcore._pattern.pattern import Pattern, derived
-from spcore._pattern.structure import Step, from_sorted, meta_step
+from spcore._pattern.selection import select
+from spcore._pattern.structure import Step, assemble, meta_step
 
 
 def broadcast(pattern: Pattern, batch: Shape) -> Pattern:
-    """The pattern with those of its own axes shared that have size 1 and are larger in ``batch``."""
+    """The pattern with each own axis of size 1 shared, where ``batch`` is larger."""
     sizes = batch[len(batch) - len(pattern.batch) :]
     kinds = tuple(
         own if own == size else None for own, size in zip(pattern.batch, sizes, strict=True)
     )
-    return pattern if kinds == pattern.batch else _rebatch(pattern, kinds)
+    return pattern if kinds == pattern.batch else rebatch(pattern, kinds)
 
 
-def join(patterns: Sequence[Pattern], form: Form) -> Pattern:
-    """The matrices of canonical ``patterns`` end to end, as the matrices of ``form``."""
-    slots = sum(pattern.slots for pattern in patterns)
-    if patterns[0].device == "meta":
-        return Pattern.meta(form, slots, exact=all(p.nnz is not None for p in patterns))
-    backend, dtype = patterns[0].backend, index_dtype(*form.extent, slots)
-    majors, minors = patterns[0].storage.extent
-    with backend.current():
-        major = [p.storage.major.astype(dtype) + i * majors for i, p in enumerate(patterns)]
-        minor = [p.storage.minor.astype(dtype) + i * minors for i, p in enumerate(patterns)]
-        return from_sorted(form, backend.xp.concatenate(major), backend.xp.concatenate(minor))
+@derived
+def rebatch(pattern: Pattern, kinds: tuple[int | None, ...]) -> Pattern:
+    """The same matrices in the same order, under other batch axes."""
+    return Pattern(pattern.form.with_batch(kinds), pattern.storage, pattern.transposed)
 
 
 @derived
@@ -41,7 +36,7 @@ def unshare(pattern: Pattern, kinds: tuple[int | None, ...]) -> Step:
     ``kinds`` has a size for every batch axis that is to be its own, and None for the others.
     The map reads values whose axes that stay shared have been moved to the front.
     """
-    form = pattern.form.with_batch(kinds)
+    form = pattern.form.with_batch(kinds).checked()
     old_kinds = (None,) * (len(kinds) - len(pattern.batch)) + pattern.batch
     was_own = [
         old is not None for old, new in zip(old_kinds, kinds, strict=True) if new is not None
@@ -56,24 +51,118 @@ def unshare(pattern: Pattern, kinds: tuple[int | None, ...]) -> Step:
 
     def numbered(along_own: bool) -> Array:
         shape = [n if own == along_own else 1 for n, own in zip(form.own, was_own, strict=True)]
-        return xp.broadcast_to(xp.arange(math.prod(shape)).reshape(shape), form.own).ravel()
+        return xp.broadcast_to(xp.arange(math.prod(shape)).reshape(shape), form.own).flatten()
 
-    old_matrix, copy = numbered(True), numbered(False)
-    offsets = xp.zeros(form.matrices + 1, "int64")
-    offsets[1:] = xp.diff(pattern.offsets)[old_matrix].cumsum()
-    matrix = backend.expand(offsets, offsets.dtype)
-    entry = xp.arange(len(matrix)) + (pattern.offsets[old_matrix] - offsets[:-1])[matrix]
-    shift = matrix - old_matrix[matrix]
-    majors, minors = form.major_first(*form.grid)
-    storage = pattern.storage
-    result = from_sorted(
-        form, storage.major[entry] + shift * majors, storage.minor[entry] + shift * minors
-    )
-    index = copy[matrix] * pattern.slots + entry
+    result, entries = select(pattern, form, numbered(True), *map(range, form.grid))
+    copy = numbered(False)[backend.expand(result.offsets, result.offsets.dtype)]
+    index = copy * pattern.slots + entries.index  # type: ignore[union-attr]
     width = math.prod(pattern.blocksize)
     return Step(result, IndexMap(source, result.entry_shape, index, width=width))
 
 
-@derived
-def _rebatch(pattern: Pattern, kinds: tuple[int | None, ...]) -> Pattern:
-    return Pattern(pattern.form.with_batch(kinds), pattern.storage, pattern.transposed)
+def join(patterns: Sequence[Pattern], form: Form, axes: Shape) -> Step:
+    """Canonical patterns of one layout and the same kinds of axes, as the parts of ``form``.
+
+    They follow each other along ``axes``: the rows (-2), the columns (-1), both, or one own batch
+    axis, counted among the own axes. The map reads their values end to end.
+    """
+    slots = sum(pattern.slots for pattern in patterns)
+    source = (slots, *form.block)
+    if patterns[0].device == "meta":
+        return meta_step(source, form, slots, exact=all(p.nnz is not None for p in patterns))
+    backend, xp, dtype = (
+        patterns[0].backend,
+        patterns[0].backend.xp,
+        index_dtype(*form.extent, slots),
+    )
+    along_batch = axes[0] >= 0
+    down, across = form.major_first(along_batch or -2 in axes, along_batch or -1 in axes)
+    majors, minors = ([form.major_first(*p.form.grid)[i] for p in patterns] for i in (0, 1))
+    counts = [p.form.matrices for p in patterns]
+    new_majors, new_minors = form.major_first(*form.grid)
+
+    def placed(folded: list[Array], sizes: list[int], new_size: int, follow: bool) -> Array:
+        """The parts' coordinates along one axis, each moved to its matrix and its corner."""
+        joined, corner = xp.empty(slots, dtype), 0
+        starts = itertools.accumulate(map(len, folded), initial=0)
+        for part, size, count, start in zip(folded, sizes, counts, starts, strict=False):
+            target = xp.add(part, dtype.type(corner), out=joined[start : start + len(part)])
+            if count > 1 and 0 < size != new_size:
+                target += (part // size).astype(dtype) * (new_size - size)
+            corner += (size * count if along_batch else size) if follow else 0
+        return joined
+
+    def interleaved(shapes: list[Shape], axis: int) -> Array:
+        """Items that lie part by part, in the order that joining along ``axis`` gives them."""
+        starts = itertools.accumulate(map(math.prod, shapes), initial=0)
+        parts = [
+            xp.arange(start, start + math.prod(shape)).reshape(shape)
+            for shape, start in zip(shapes, starts, strict=False)
+        ]
+        return xp.concatenate(parts, axis).ravel()
+
+    with backend.current():
+        storages = [pattern.storage for pattern in patterns]
+        minor = placed([storage.minor for storage in storages], minors, new_minors, across)
+        in_order = along_batch or (down and form.matrices == 1)
+        if not form.compressed:
+            major = placed([storage.major for storage in storages], majors, new_majors, down)
+            if not in_order:
+                return assemble(form, major, minor, source)
+            result = Pattern.listed(form, major, minor, canonical=True)
+        else:
+            starts = itertools.accumulate((p.slots for p in patterns), initial=0)
+            ptrs = [s.ptr[1:] + start for s, start in zip(storages, starts, strict=False)]
+            ptr = xp.concatenate([storages[0].ptr[:1], *ptrs])
+            if not in_order:
+                shapes: list[Shape] = [(form.matrices, size, 1) for size in majors]
+                segments = interleaved(shapes, 1 if down else 2)
+                ptr, minor, places, _ = backend.sift(ptr, minor, segments)
+                ptr = ptr if down else ptr[:: len(patterns)].copy()
+                index_map = IndexMap(source, source, places, width=math.prod(form.blocksize))
+                return Step(Pattern.compressed(form, ptr, minor, canonical=True), index_map)
+            result = Pattern.compressed(form, ptr, minor, canonical=True)
+        if not along_batch or math.prod(form.own[: axes[0]]) == 1:
+            return Step(result, None)
+        matrices = interleaved([pattern.form.own for pattern in patterns], axes[0])
+    return select(result, form, matrices, *map(range, form.grid))
+
+
+def regroup(
+    pattern: Pattern, form: Form, axes: Sequence[int | None], paired: Mapping[int, Array]
+) -> Step:
+    """The entries of a canonical pattern with no blocks and no shared axes, under other axes.
+
+    For each axis of ``form``, ``axes`` names the one that it was, or None. ``paired`` has index
+    arrays for some of the rest, which broadcast along the new axes. Any other has size 1.
+    """
+    source = pattern.entry_shape
+    group = tuple(n if a is None else 1 for a, n in zip(axes, form.own + form.shape, strict=True))
+    if pattern.device == "meta":
+        return meta_step(source, form, pattern.slots * math.prod(group), exact=False)
+    backend, xp, sizes = pattern.backend, pattern.backend.xp, pattern.form.own + pattern.shape
+    with backend.current():
+        row, col = (folded.astype("int64") for folded in pattern.coordinates)
+        places = [*_unravel(row, sizes[:-1]), col % max(sizes[-1], 1)]
+        key, wanted = xp.zeros_like(row), xp.zeros(group, "int64")
+        for axis, index in paired.items():
+            key, wanted = key * sizes[axis] + places[axis], wanted * sizes[axis] + index
+        everything = xp.asarray([0, pattern.slots], "int64")
+        _, flat, entries, _ = backend.sift(everything, key, range(1), wanted.ravel(), 0, 0)
+
+        *batch, row, col = (
+            new if axis is None else places[axis][entries]
+            for axis, new in zip(axes, _unravel(flat, group), strict=True)
+        )
+        matrix = 0
+        for place, size in zip(batch, form.own, strict=True):
+            matrix = matrix * size + place
+        rows, cols = form.shape
+        result, order = assemble(form, matrix * rows + row, matrix * cols + col, entries.shape)
+        index = entries if order is None else entries[order.index]
+        return Step(result, IndexMap(source, result.entry_shape, index, repeats=bool(paired)))
+
+
+def _unravel(flat: Array, shape: Shape) -> list[Array]:
+    strides = (max(math.prod(shape[axis + 1 :]), 1) for axis in range(len(shape)))
+    return [flat // stride % max(size, 1) for stride, size in zip(strides, shape, strict=True)]

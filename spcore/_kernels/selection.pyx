@@ -1,0 +1,339 @@
+"""Choosing entries by place or by size. ``spcore._backends`` has the contracts."""
+
+cimport numpy as cnp
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memset
+from libcpp.algorithm cimport lower_bound, nth_element
+
+from spcore._kernels.plan cimport share_start
+from spcore._kernels.strided cimport Index, ceil_div
+from spcore._kernels.task_runner cimport parallel_for, workers_for
+
+import numpy as np
+
+cnp.import_array()
+
+cdef enum:
+    CHUNK = 4096
+    BISECT_FROM = 64
+    # NumPy partitions with vector instructions, which repays a call from this length on.
+    LONG_SEGMENT = 2048
+
+cdef enum Test:
+    EVERY
+    FLAGGED
+    IN_RANGE
+    LISTED
+
+
+# A number for each chosen segment.
+cdef struct Series:
+    const int64_t* data  # NULL for start, start + step, ...
+    int64_t start, step
+
+
+cdef Series series_of(numbers) except *:
+    if isinstance(numbers, range):
+        return Series(NULL, numbers.start, numbers.step if len(numbers) > 1 else 0)
+    if cnp.PyArray_Check(numbers):
+        return Series(<int64_t*>cnp.PyArray_DATA(numbers), 0, 0)
+    return Series(NULL, numbers, 0)
+
+
+cdef inline int64_t term(const Series* series, Py_ssize_t i) noexcept nogil:
+    return series.data[i] if series.data else series.start + i * series.step
+
+
+cdef struct Sifting:
+    const int64_t* ptr
+    int64_t* new_ptr
+    void* idx
+    void* new_idx  # NULL while entries are counted
+    void* places
+    Series segments, origins, new_origins
+    Py_ssize_t count, chunk
+    Test test
+    bint wide, renumbers, bisects, unordered
+    const uint8_t* flags
+    # IN_RANGE
+    uint64_t start, length, inverse, twos
+    int64_t lowest, highest
+    # LISTED: for each key, how often and where first it is listed; for each place, where next
+    const int64_t* keys  # NULL if an index is its own key
+    Py_ssize_t key_count
+    void* tally
+    void* first
+    void* following
+
+
+def sift(
+    cnp.ndarray ptr, cnp.ndarray idx, segments, wanted=None, origins=0, new_origins=None,
+    bint ordered=False,
+):
+    cdef Sifting job
+    memset(&job, 0, sizeof(job))
+    job.ptr, job.idx, job.wide = <int64_t*>ptr.data, idx.data, cnp.PyArray_ITEMSIZE(idx) == 8
+    job.count, job.renumbers = len(segments), new_origins is not None
+    job.segments, job.origins = series_of(segments), series_of(origins)
+    job.new_origins = series_of(new_origins) if job.renumbers else job.origins
+    cdef Py_ssize_t i, typical = 4 + idx.shape[0] // ptr.shape[0]
+    if wanted is None:
+        job.test = EVERY
+    elif isinstance(wanted, range):
+        describe_range(&job, wanted, ordered)
+    elif cnp.PyArray_TYPE(wanted) == cnp.NPY_BOOL:
+        job.test, job.flags = FLAGGED, <uint8_t*>cnp.PyArray_DATA(wanted)
+    else:
+        tables = describe_list(&job, wanted, idx.dtype, job.count * typical)  # no-cython-lint
+
+    job.chunk = ceil_div(CHUNK, typical)
+    cdef Py_ssize_t tasks = ceil_div(job.count, job.chunk)
+    cdef int workers = workers_for(2.0 * job.count * typical)
+    cdef cnp.ndarray new_ptr = vector(job.count + 1, cnp.NPY_INT64)
+    job.new_ptr = <int64_t*>new_ptr.data
+    parallel_for(sift_task, &job, tasks, 1 if job.test == EVERY and tasks < 64 else workers)
+    job.new_ptr[0] = 0
+    for i in range(job.count):
+        job.new_ptr[i + 1] += job.new_ptr[i]
+    cdef cnp.ndarray new_idx = vector(job.new_ptr[job.count], cnp.PyArray_TYPE(idx))
+    cdef cnp.ndarray places = vector(job.new_ptr[job.count], cnp.PyArray_TYPE(idx))
+    job.new_idx, job.places = new_idx.data, places.data
+    parallel_for(sift_task, &job, tasks, workers)
+    return new_ptr, new_idx, places, not job.unordered
+
+
+cdef cnp.ndarray vector(cnp.npy_intp length, int type_number):
+    return cnp.PyArray_EMPTY(1, &length, type_number, False)
+
+
+cdef int describe_range(Sifting* job, wanted, bint ordered) except -1:
+    length = max(0, -((wanted.start - wanted.stop) // wanted.step))  # len() stops at 63 bits
+    cdef int64_t step = wanted.step if length > 1 else 1
+    job.test, job.start, job.length = IN_RANGE, <int64_t>wanted.start, length
+    job.lowest, job.highest = wanted.start, wanted[length - 1] if length else wanted.start
+    if step < 0:
+        job.lowest, job.highest = job.highest, job.lowest
+    job.bisects = ordered
+    while step % 2 == 0:
+        step, job.twos = step // 2, job.twos + 1
+    job.inverse = step
+    for _ in range(5):  # Newton's iteration doubles the correct bits, from three
+        job.inverse *= 2 - <uint64_t>step * job.inverse
+    return 0
+
+
+cdef inline uint64_t place_in_range(const Sifting* job, uint64_t from_start) noexcept nogil:
+    """Exact division by the step, as a product modulo 2^64. Any remainder puts it out of range."""
+    cdef uint64_t product = from_start * job.inverse
+    return (product >> job.twos) | (product << (-job.twos & 63))
+
+
+cdef object describe_list(Sifting* job, cnp.ndarray wanted, dtype, Py_ssize_t work):
+    """Fill in the tables, and return what owns their memory."""
+    cdef cnp.ndarray keys = None
+    job.test, job.key_count = LISTED, wanted.max(initial=-1) + 1
+    if job.key_count > 16 * (work + wanted.shape[0]):
+        keys, wanted = np.unique(wanted, return_inverse=True)
+        job.keys, job.key_count = <int64_t*>keys.data, keys.shape[0]
+    # A spare last key stands for all that are not listed.
+    cdef cnp.ndarray tables = np.zeros((2, job.key_count + 1), dtype)
+    cdef cnp.ndarray following = np.empty(wanted.shape[0], dtype)
+    job.tally, job.first = tables.data, tables.data + tables.strides[0]
+    job.following = following.data
+    if job.wide:
+        link(job, <int64_t*>wanted.data, wanted.shape[0], <int64_t*>job.tally)
+    else:
+        link(job, <int64_t*>wanted.data, wanted.shape[0], <int32_t*>job.tally)
+    return keys, tables, following
+
+
+cdef void link(Sifting* job, int64_t* wanted, Py_ssize_t length, Index* tally) noexcept nogil:
+    cdef Index* first = <Index*>job.first
+    cdef Py_ssize_t place
+    for place in range(length - 1, -1, -1):
+        (<Index*>job.following)[place] = first[wanted[place]]
+        first[wanted[place]] = <Index>place
+        tally[wanted[place]] += 1
+
+
+cdef inline Py_ssize_t key_of(const Sifting* job, int64_t index) noexcept nogil:
+    if not job.keys:
+        return min(index, job.key_count)
+    cdef int64_t* keys = <int64_t*>job.keys
+    cdef Py_ssize_t key = lower_bound(keys, keys + job.key_count, index) - keys
+    return key if key < job.key_count and keys[key] == index else job.key_count
+
+
+cdef void sift_task(void* argument, Py_ssize_t task, int worker) noexcept nogil:
+    cdef Sifting job = (<Sifting*>argument)[0]  # a copy, which no store can alias
+    cdef Py_ssize_t first = task * job.chunk, last = min(first + job.chunk, job.count)
+    if job.wide:
+        sift_chunk(&job, first, last, <int64_t*>job.idx)
+    else:
+        sift_chunk(&job, first, last, <int32_t*>job.idx)
+    if job.unordered:
+        (<Sifting*>argument).unordered = True
+
+
+cdef inline void sift_chunk(
+    Sifting* job, Py_ssize_t first, Py_ssize_t last, Index* idx
+) noexcept nogil:
+    cdef Py_ssize_t i, segment, start, stop
+    for i in range(first, last):
+        if job.new_idx and job.new_ptr[i] == job.new_ptr[i + 1]:
+            continue
+        segment = term(&job.segments, i)
+        start, stop = job.ptr[segment], job.ptr[segment + 1]
+        if job.bisects and stop - start >= BISECT_FROM:
+            start = bisect(idx, start, stop, term(&job.origins, i), job.lowest)
+            stop = bisect(idx, start, stop, term(&job.origins, i), job.highest + 1)
+        if job.new_idx:
+            copy_entries(job, i, start, idx)
+        else:
+            job.new_ptr[i + 1] = count_entries(job, term(&job.origins, i), start, stop, idx)
+    if job.new_idx:
+        job.unordered = not rises(job.new_ptr, first, last, <Index*>job.new_idx)
+
+
+cdef inline Py_ssize_t bisect(
+    Index* idx, Py_ssize_t low, Py_ssize_t high, int64_t origin, int64_t goal
+) noexcept nogil:
+    cdef Py_ssize_t middle
+    while low < high:
+        middle = (low + high) // 2
+        if idx[middle] - origin < goal:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+cdef inline Py_ssize_t count_entries(
+    const Sifting* job, int64_t origin, Py_ssize_t start, Py_ssize_t stop, Index* idx
+) noexcept nogil:
+    cdef Py_ssize_t entry, count = 0
+    if job.test == EVERY:
+        return stop - start
+    if job.test == FLAGGED:
+        for entry in range(start, stop):
+            count += job.flags[entry]
+    elif job.test == IN_RANGE:
+        for entry in range(start, stop):
+            count += place_in_range(job, idx[entry] - (origin + job.start)) < job.length
+    else:
+        for entry in range(start, stop):
+            count += (<Index*>job.tally)[key_of(job, idx[entry] - origin)]
+    return count
+
+
+cdef inline void copy_entries(
+    const Sifting* job, Py_ssize_t i, Py_ssize_t entry, Index* idx
+) noexcept nogil:
+    """Every entry is written, and one that fails is written over, so no branch is missed."""
+    cdef Index* new_idx = <Index*>job.new_idx
+    cdef Index* places = <Index*>job.places
+    cdef Py_ssize_t key, copies, out = job.new_ptr[i], end = job.new_ptr[i + 1]
+    cdef int64_t origin = term(&job.origins, i), new_origin = term(&job.new_origins, i)
+    cdef uint64_t place
+    if job.test == EVERY:
+        for key in range(end - out):
+            new_idx[out + key] = idx[entry + key] + <Index>(new_origin - origin)
+            places[out + key] = <Index>entry + <Index>key
+    elif job.test == FLAGGED:
+        while out < end:
+            new_idx[out], places[out] = idx[entry], <Index>entry
+            out, entry = out + job.flags[entry], entry + 1
+    elif job.test == IN_RANGE:
+        while out < end:
+            place = place_in_range(job, idx[entry] - (origin + job.start))
+            new_idx[out] = <Index>(place + new_origin) if job.renumbers else idx[entry]
+            places[out] = <Index>entry
+            out, entry = out + (place < job.length), entry + 1
+    else:
+        while out < end:
+            key = key_of(job, idx[entry] - origin)
+            place, copies = (<Index*>job.first)[key], (<Index*>job.tally)[key]
+            new_idx[out], places[out] = <Index>(place + new_origin), <Index>entry
+            for key in range(out + 1, out + copies):
+                place = (<Index*>job.following)[place]
+                new_idx[key], places[key] = <Index>(place + new_origin), <Index>entry
+            out, entry = out + copies, entry + 1
+
+
+cdef bint rises(const int64_t* ptr, Py_ssize_t first, Py_ssize_t last, Index* idx) noexcept nogil:
+    """Whether ``idx`` fails to rise only where a segment starts."""
+    cdef Py_ssize_t i, falls = 0
+    for i in range(ptr[first] + 1, ptr[last]):
+        falls += idx[i] <= idx[i - 1]
+    for i in range(first + 1, last):
+        if ptr[first] < ptr[i] < ptr[i + 1]:
+            falls -= idx[ptr[i]] <= idx[ptr[i] - 1]
+    return falls == 0
+
+
+ctypedef fused Size:
+    uint32_t
+    uint64_t
+
+cdef struct Ranking:
+    const int64_t* ptr
+    void* sizes
+    uint8_t* flags
+    Py_ssize_t count, shares, k
+    bint wide
+
+
+def flag_largest(cnp.ndarray ptr, cnp.ndarray sizes, Py_ssize_t k):
+    cdef cnp.ndarray flags = np.empty(sizes.shape[0], bool)
+    cdef Ranking job = Ranking(
+        <int64_t*>ptr.data, sizes.data, <uint8_t*>flags.data, ptr.shape[0] - 1,
+        1 + sizes.shape[0] // CHUNK, k, cnp.PyArray_ITEMSIZE(sizes) == 8,
+    )
+    parallel_for(rank_task, &job, job.shares, workers_for(20.0 * sizes.shape[0]))
+    cdef Py_ssize_t segment, start, length
+    for segment in range(job.count):
+        start, length = job.ptr[segment], job.ptr[segment + 1] - job.ptr[segment]
+        if length > max(k, LONG_SEGMENT):
+            least = np.partition(sizes[start:start + length], length - k)[length - k]
+            if job.wide:
+                flag_from(<uint64_t*>job.sizes + start, length, <uint64_t>least, k, job.flags + start)
+            else:
+                flag_from(<uint32_t*>job.sizes + start, length, <uint32_t>least, k, job.flags + start)
+    return flags
+
+
+cdef void rank_task(void* argument, Py_ssize_t share, int worker) noexcept nogil:
+    cdef Ranking* job = <Ranking*>argument
+    cdef Py_ssize_t segment, start, length
+    for segment in range(
+        share_start(job.ptr, job.count, share, job.shares),
+        share_start(job.ptr, job.count, share + 1, job.shares),
+    ):
+        start, length = job.ptr[segment], job.ptr[segment + 1] - job.ptr[segment]
+        if length <= job.k:
+            memset(job.flags + start, True, length)
+        elif length <= LONG_SEGMENT and job.wide:
+            rank_segment(<uint64_t*>job.sizes + start, length, job.k, job.flags + start)
+        elif length <= LONG_SEGMENT:
+            rank_segment(<uint32_t*>job.sizes + start, length, job.k, job.flags + start)
+
+
+cdef void rank_segment(Size* sizes, Py_ssize_t length, Py_ssize_t k, uint8_t* flags) noexcept nogil:
+    cdef Size[LONG_SEGMENT] scratch
+    memcpy(scratch, sizes, length * sizeof(Size))
+    nth_element(&scratch[0], &scratch[length - k], &scratch[0] + length)
+    flag_from(sizes, length, scratch[length - k], k, flags)
+
+
+cdef void flag_from(
+    Size* sizes, Py_ssize_t length, Size least, Py_ssize_t k, uint8_t* flags
+) noexcept nogil:
+    """Flag the sizes from ``least`` up, then take back the last ties until ``k`` are left."""
+    cdef Py_ssize_t i, flagged = 0
+    for i in range(length):
+        flags[i] = sizes[i] >= least
+        flagged += sizes[i] >= least
+    while flagged > k:
+        length -= 1
+        if sizes[length] == least:
+            flags[length], flagged = False, flagged - 1

@@ -1,0 +1,194 @@
+"""``A[key]``, as NumPy means it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from spcore._array import SparseArray
+from spcore._backends import backend_for
+from spcore._dense import Array, to_device, unify
+from spcore._operation import operation
+from spcore._ops.keys import Key, parse
+from spcore._ops.layouts import asformat, coalesce, follow, shared_shape, to_dense, with_kinds
+from spcore._pattern import Form, IndexMap, Pattern
+from spcore._pattern.batches import rebatch, regroup
+from spcore._pattern.selection import Choice, as_array, is_whole, lookup, select
+from spcore._primitives.moves import take
+
+Kinds: TypeAlias = tuple[int | None, ...]
+
+
+class _Batch(NamedTuple):
+    """Some of a pattern's matrices with the values that go with them, and their new axes."""
+
+    pattern: Pattern
+    values: Array
+    matrices: Choice
+    kinds: Kinds
+
+
+@operation
+def getitem(A: SparseArray, key: Any) -> Any:
+    shape = A.shape
+    key = parse(key, shape, A.device)
+    if key.axes[-2:] == [len(shape) - 2, len(shape) - 1]:
+        return _submatrices(A, key)
+    if len(shape) == 2 and len(key.shape) < 2 and (key.paired or not key.axes):
+        row, col = (_kept(pick) for pick in key.picks)
+        return read(A.values, lookup(A.pattern, row, col, key.shape))[()]
+
+    # Take the box around what is wanted, then give its entries their axes.
+    picks, paired = [_kept(pick) for pick in key.picks], {}
+    with _indices_backend(A).current():
+        for axis in key.paired:
+            picks[axis], ranks = _indices_backend(A).xp.unique(picks[axis], return_inverse=True)
+            paired[axis] = ranks.reshape(key.picks[axis].shape)
+    box = _submatrices(A, Key(picks, list(range(len(shape))), tuple(map(len, picks))))
+    if len(key.shape) < 2:
+        if paired:
+            box = with_axes(box, [None, *key.axes], (1, *key.shape), paired)
+        return to_dense(box).reshape(key.shape)[()]
+    return with_axes(box, key.axes, key.shape, paired)
+
+
+def read(values: Array, maps: Iterable[Any]) -> Array:
+    """``values`` sent through index maps in turn."""
+    (values,) = unify(values)
+    for index_map in maps:
+        values = take(index_map, values)
+    return values
+
+
+def kinds_of(A: SparseArray) -> Kinds:
+    """For every batch axis, its size if it is the pattern's own, and else None."""
+    return (None,) * (A.ndim - 2 - len(A.pattern.batch)) + A.pattern.batch
+
+
+def unblocked(A: SparseArray) -> SparseArray:
+    """``A`` in a layout whose entries can be dropped one by one."""
+    return A if A.blocksize == (1, 1) else asformat(A, A.pattern.form.major_first("csr", "csc")[0])
+
+
+def unshared(A: SparseArray) -> SparseArray:
+    """``A`` sorted and merged, with a pattern for each matrix."""
+    batch = A.shape[:-2]
+    return coalesce(with_kinds(A, batch, batch) if shared_shape(A) else A)
+
+
+def with_axes(
+    A: SparseArray, axes: list[int | None], shape: tuple[int, ...], paired: dict[int, Array]
+) -> SparseArray:
+    """``A`` with its axes moved, dropped, added or paired, as ``regroup`` describes."""
+    A = unshared(unblocked(A))
+    form = Form(A.layout, shape[-2:], batch=shape[:-2]).checked()  # type: ignore[arg-type]
+    return follow(A, regroup(A.pattern, form, axes, paired))
+
+
+def _kept(pick: Any) -> Choice:
+    """A pick that keeps its axis."""
+    return range(pick, pick + 1) if type(pick) is int else pick
+
+
+def _indices_backend(A: SparseArray) -> Any:
+    return backend_for("cpu") if A.device == "meta" else A.pattern.backend
+
+
+def _submatrices(A: SparseArray, key: Key) -> SparseArray:
+    """The result of a key whose last two axes are made of rows and of columns."""
+    is_single = len(key.picks) == len(key.axes) == 2
+    batch = _Batch(A.pattern, A.values, range(1), ()) if is_single else _in_batch(A, key)
+    picks = key.picks[-2:]
+    if A.blocksize == (1, 1):
+        return _selected(batch, *picks)
+    backend = _indices_backend(A)
+    with backend.current():
+        covers = [_cover(backend.xp, *axis) for axis in zip(picks, A.blocksize, strict=True)]
+    A = _selected(batch, *(blocks for blocks, _ in covers))
+    picks = [places for _, places in covers]
+    if all(map(is_whole, picks, A.pattern.shape)):
+        return A
+    A = unblocked(A)
+    return _selected(
+        _Batch(A.pattern, A.values, range(A.pattern.form.matrices), batch.kinds), *picks
+    )
+
+
+def _selected(batch: _Batch, rows: Choice, cols: Choice) -> SparseArray:
+    """These block rows and block columns of each matrix."""
+    pattern, values, matrices, kinds = batch
+    height, width = pattern.blocksize
+    form = Form(pattern.layout, (len(rows) * height, len(cols) * width), pattern.blocksize)
+    if kinds:
+        form = form.with_batch(kinds).checked()
+    if form.shape == pattern.shape and all(
+        map(is_whole, (matrices, rows, cols), (pattern.form.matrices, *pattern.form.grid))
+    ):
+        return SparseArray(pattern if form == pattern.form else rebatch(pattern, kinds), values)
+    pattern, index_map = select(pattern, form, matrices, rows, cols)
+    return coalesce(SparseArray(pattern, read(values, [index_map])))
+
+
+def _cover(xp: Any, pick: Choice, size: int) -> tuple[Choice, Choice]:
+    """The blocks of ``size`` that hold a pick, and its places within them."""
+    if size == 1 or (type(pick) is range and not pick):
+        return pick, range(len(pick))
+    if type(pick) is not range:
+        blocks, ranks = xp.unique(pick // size, return_inverse=True)
+        return blocks, ranks * size + pick % size
+    first, last = sorted((pick[0] // size, pick[-1] // size))
+    start = first * size
+    return range(first, last + 1), range(pick.start - start, pick.stop - start, pick.step)
+
+
+def _in_batch(A: SparseArray, key: Key) -> _Batch:
+    """Apply a key's picks on shared axes to the values, and find the matrices for the others."""
+    batch, axes, shape, kinds = A.shape[:-2], key.axes[:-2], key.shape[:-2], kinds_of(A)
+    owns_pairs = any(kinds[axis] is not None for axis in key.paired)
+    if owns_pairs:
+        kinds = tuple(batch[axis] if axis in key.paired else own for axis, own in enumerate(kinds))
+        A = with_kinds(A, batch, kinds)
+    own = [axis for axis, size in enumerate(kinds) if size is not None]
+    shared = [axis for axis, size in enumerate(kinds) if size is None]
+    new_kinds = tuple(
+        size if axis in own or (axis is None and size != 1 and owns_pairs) else None
+        for axis, size in zip(axes, shape, strict=True)
+    )
+    device = "cpu" if A.device == "meta" else A.device
+
+    def numbers(among: list[int]) -> Choice:
+        """The flat places along these axes, in the order of the result."""
+        picks = [key.picks[axis] for axis in among]
+        sizes = [batch[axis] for axis in among]
+        if all(map(is_whole, picks, sizes)):
+            return range(math.prod(sizes))
+        if len(among) == 1 and type(picks[0]) in (int, range):
+            return _kept(picks[0])
+        flat = np.zeros((), np.int64)
+        for axis, pick, size in zip(among, picks, sizes, strict=True):
+            pick = as_array(np, pick) if type(pick) in (int, range) else to_device(pick, "cpu")
+            if axis in axes:
+                pick = pick.reshape([len(pick) if new == axis else 1 for new in key.axes])
+            flat = flat * size + pick
+        return to_device(np.ravel(flat), device)
+
+    values, entry_shape = A.values, A.pattern.entry_shape
+    target = (*(n for n, own in zip(shape, new_kinds, strict=True) if own is None), *entry_shape)
+    picks = [key.picks[axis] for axis in shared]
+    if all(type(pick) is int or (type(pick) is range and pick.step > 0) for pick in picks):
+        values = values[
+            tuple(x if type(x) is int else slice(x.start, x.stop, x.step) for x in picks)
+        ]
+        values = values.reshape(target)
+    else:
+        width = math.prod(entry_shape)
+        index = None
+        if A.device != "meta":
+            with A.pattern.backend.current():
+                index = as_array(A.pattern.backend.xp, numbers(shared))[: None if width else 0]
+        index_map = IndexMap(tuple(values.shape), target, index, width=width or 1, repeats=True)
+        values = read(values, [index_map])
+    return _Batch(A.pattern, values, numbers(own), new_kinds)

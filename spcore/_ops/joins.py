@@ -1,0 +1,131 @@
+"""Several sparse arrays made one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from spcore._array import SparseArray
+from spcore._dense import Shape, namespace, unify
+from spcore._operation import operation
+from spcore._ops.indexing import getitem, kinds_of
+from spcore._ops.layouts import align_batches, asformat, coalesce, require_sparse, with_kinds
+from spcore._ops.selection import as_axis
+from spcore._pattern import Form
+from spcore._pattern.batches import join, rebatch
+from spcore._primitives.moves import take
+
+
+@operation
+def stack(arrays: Iterable[SparseArray], axis: int = 0) -> SparseArray:
+    """Join arrays of one shape along a new axis. Their patterns and nnz may differ.
+
+    Parameters
+    ----------
+    arrays : sequence of SparseArray
+    axis : int
+        The place of the new axis in the result.
+
+    Returns
+    -------
+    SparseArray
+        With a pattern for each place along the axis, and the layout and block size of the first.
+    """
+    arrays = _listed(arrays, "stack")
+    _require_same_shapes(arrays, None)
+    ndim = arrays[0].ndim
+    axis = as_axis(axis, ndim + 1)
+    if axis > ndim - 2:
+        return concat([getitem(A, (*(slice(None),) * axis, None)) for A in arrays], axis)
+
+    def with_new_axis(A: SparseArray) -> SparseArray:
+        kinds = kinds_of(A)
+        return SparseArray(rebatch(A.pattern, (*kinds[:axis], 1, *kinds[axis:])), A.values)
+
+    return concat([with_new_axis(A) for A in arrays], axis)
+
+
+@operation
+def concat(arrays: Iterable[SparseArray], axis: int = 0) -> SparseArray:
+    """Join arrays along an axis of rows, columns or the batch.
+
+    Parameters
+    ----------
+    arrays : sequence of SparseArray
+        Their shapes agree, except along ``axis``.
+    axis : int
+
+    Returns
+    -------
+    SparseArray
+        In the layout and block size of the first; CSR or CSC if its blocks do not fit another.
+    """
+    arrays = _listed(arrays, "concat")
+    ndim = arrays[0].ndim
+    axis = as_axis(axis, ndim)
+    _require_same_shapes(arrays, axis)
+    arrays = _in_one_layout(arrays)
+    if ndim == 2:
+        return _joined(arrays, (axis - 2,))
+    kinds = zip(*map(kinds_of, arrays), strict=True)
+    is_own = [i == axis or any(n is not None for n in sizes) for i, sizes in enumerate(kinds)]
+    for i, A in enumerate(arrays):
+        batch = A.shape[:-2]
+        owned = tuple(size if own else None for size, own in zip(batch, is_own, strict=True))
+        arrays[i] = with_kinds(A, batch, owned)
+    return _joined(arrays, (sum(is_own[:axis]) if axis < ndim - 2 else axis - ndim,))
+
+
+@operation
+def block_diag(arrays: Iterable[SparseArray]) -> SparseArray:
+    """The matrices along the diagonal of a larger one. Batch axes broadcast.
+
+    The result has the layout that ``concat`` would give it.
+    """
+    arrays = _in_one_layout(_listed(arrays, "block_diag"))
+    return _joined(align_batches(*arrays) if any(A.ndim > 2 for A in arrays) else arrays, (-2, -1))
+
+
+def _listed(arrays: Iterable[SparseArray], function: str) -> list[SparseArray]:
+    arrays = list(arrays)
+    if not arrays:
+        raise ValueError(f"arrays is empty, but {function} needs at least one")
+    for i, A in enumerate(arrays):
+        require_sparse(A, f"arrays[{i}]")
+    return arrays
+
+
+def _require_same_shapes(arrays: list[SparseArray], but_along: int | None) -> None:
+    first = arrays[0].shape
+    for i, shape in enumerate([A.shape for A in arrays[1:]], 1):
+        if len(shape) != len(first) or any(
+            size != first[axis] for axis, size in enumerate(shape) if axis != but_along
+        ):
+            rule = "" if but_along is None else f", and only axis {but_along} may differ"
+            raise ValueError(f"arrays[{i}] has shape {shape}, but the first has {first}{rule}")
+
+
+def _in_one_layout(arrays: list[SparseArray]) -> list[SparseArray]:
+    form = arrays[0].pattern.form
+    layout, (height, width) = form.layout, form.blocksize
+    if any(A.pattern.shape[0] % height or A.pattern.shape[1] % width for A in arrays):
+        layout, height, width = form.major_first("csr", "csc")[0], 1, 1
+    wanted = layout, (height, width)
+    return [
+        coalesce(A if (A.layout, A.blocksize) == wanted else asformat(A, *wanted)) for A in arrays
+    ]
+
+
+def _joined(arrays: list[SparseArray], axes: Shape) -> SparseArray:
+    """Arrays whose batch axes are of the same kinds, joined along ``axes`` as ``join`` has them."""
+    values = unify(*(A.values for A in arrays))
+    patterns = [A.pattern for A in arrays]
+    layout, _, blocksize, kinds = first = patterns[0].form
+    sizes = [*first.own, *first.shape]
+    for axis in axes:
+        sizes[axis] = sum((*pattern.form.own, *pattern.shape)[axis] for pattern in patterns)
+    own = iter(sizes)
+    batch = tuple(None if size is None else next(own) for size in kinds)
+    form = Form(layout, (sizes[-2], sizes[-1]), blocksize, batch).checked()
+    pattern, index_map = join(patterns, form, axes)
+    joined = namespace(values[0]).concat(values, axis=-len(pattern.entry_shape))
+    return SparseArray(pattern, joined if index_map is None else take(index_map, joined))
