@@ -133,9 +133,7 @@ class SparseArray:
 
     def conj(self) -> SparseArray:
         """The complex conjugate."""
-        values = self._values
-        is_complex = "complex" in str(values.dtype)
-        return self.with_values(_dense.namespace(values).conj(values) if is_complex else values)
+        return self.with_values(_dense.conj(self._values))
 
     def to_device(self, device: Any) -> SparseArray:
         """The array on ``"cpu"``, ``"cuda"``, ``"cuda:N"`` or ``"meta"``. Tensors stay tensors."""

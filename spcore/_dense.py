@@ -33,6 +33,12 @@ def is_tensor(x: Any) -> bool:
     return torch is not None and isinstance(x, torch.Tensor)
 
 
+def is_symbolic(size: Any) -> bool:
+    """Whether ``size`` is one that a torch graph leaves open, and that ``int`` would pin down."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(size, torch.SymInt)
+
+
 def torch_support() -> ModuleType:
     """``spcore._torch``, which is loaded on first sight of a tensor."""
     import spcore._torch
@@ -42,6 +48,10 @@ def torch_support() -> ModuleType:
 
 def namespace(x: Array) -> ModuleType:
     """The array API functions for ``x``. NumPy's serve a ``MetaArray`` too."""
+    if is_tensor(x):
+        import array_api_compat.torch
+
+        return array_api_compat.torch
     return np if isinstance(x, np.ndarray | MetaArray) else array_namespace(x)
 
 
@@ -120,6 +130,13 @@ def astype(x: Array, dtype: DType) -> Array:
 def copy(x: Array) -> Array:
     """A copy of ``x`` that gradients flow through."""
     return x.clone() if is_tensor(x) else x.copy()
+
+
+def conj(x: Array) -> Array:
+    """The complex conjugate, which is ``x`` itself if that is real."""
+    if is_tensor(x):
+        return x.conj()
+    return namespace(x).conj(x) if x.dtype.kind == "c" else x
 
 
 def zeros(shape: Shape, like: Array) -> Array:

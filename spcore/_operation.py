@@ -5,12 +5,16 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 OPERATIONS: dict[str, Callable[..., Any]] = {}
 """Every operation by ``module:name``, which is how a graph refers to it."""
+
+in_trial: ContextVar[bool] = ContextVar("in_trial", default=False)
+"""Whether an outer operation is waiting to become one node, should anything in it need data."""
 
 
 class NeedsData(ValueError):
@@ -36,7 +40,8 @@ def operation(function: Function, *, reads_order: bool = True) -> Function:
         try:
             return function(*args, **kwargs)
         except NeedsData:
-            pass
+            if in_trial.get():
+                raise
         from spcore._torch.tracing import as_one_node
 
         return as_one_node(name, args, kwargs)

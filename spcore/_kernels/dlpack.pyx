@@ -1,13 +1,20 @@
-# cython: language_level=3
 """The two parts of the bridge to torch that have to be written in C."""
 
 cimport numpy as cnp
+from cpython.mem cimport PyMem_Calloc
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from cpython.ref cimport Py_INCREF, PyTypeObject
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
 
 cnp.import_array()
 
+
+cdef extern from "Python.h":
+    ctypedef struct PyGetSetDef:
+        const char* name
+        object (*get)(object, void*)
+        void* closure
+    object PyDescr_NewGetSet(PyTypeObject* owner, PyGetSetDef* definition)
 
 cdef extern from "numpy/arrayobject.h":
     enum: NPY_MAXDIMS
@@ -69,21 +76,19 @@ def as_numpy(capsule, cnp.dtype dtype not None):
     return array
 
 
-cdef class Traceable:
-    """The base of ``Pattern``, with what ``torch.compile`` may know of one.
+cdef object call_getter(object instance, void* getter):
+    return (<object>getter)(instance)
 
-    Dynamo traces into a property that is written in Python, but calls one that is written in C
-    before each run of a graph, and takes its value as an input.
+
+def untraced_property(getter):
+    """A read-only property that ``torch.compile`` calls before each run, to get an input.
+
+    Dynamo traces into an ordinary property, but not into a descriptor that is written in C.
     """
-
-    @property
-    def _handle(self):
-        """A tensor that stands for the pattern."""
-        from spcore._torch.handles import handle_of
-
-        return handle_of(self)
-
-    @property
-    def _order(self):
-        """Whether the stored entries are sorted, and whether any of them repeats."""
-        return self.storage.is_canonical, self.has_duplicates
+    cdef bytes name = getter.__name__.encode()
+    cdef PyGetSetDef* definition = <PyGetSetDef*>PyMem_Calloc(1, sizeof(PyGetSetDef))
+    if not definition:
+        raise MemoryError
+    Py_INCREF((name, getter))  # like its definition, they last as long as the process
+    definition.name, definition.get, definition.closure = name, call_getter, <void*>getter
+    return PyDescr_NewGetSet(<PyTypeObject*>object, definition)

@@ -18,14 +18,13 @@ from spcore._dense import (
     unify,
     untracked,
 )
-from spcore._operation import untraced
+from spcore._operation import operation, untraced
 from spcore._ops.constructors import from_arrays
 from spcore._ops.layouts import asformat
 from spcore._pattern import Form, build_pattern, nonzero_pattern
 from spcore._primitives.moves import gather
 
 
-@untraced
 def asarray(
     obj: Any,
     layout: str | None = None,
@@ -49,9 +48,7 @@ def asarray(
     """
     A = _from_sparse(obj)
     if A is None:
-        (x,) = unify(as_dense(obj, "obj"))
-        pattern = nonzero_pattern(x, layout, blocksize)
-        A = SparseArray(pattern, gather(pattern, x))
+        A = _from_dense(obj, layout, blocksize)
     if dtype is not None:
         A = A.astype(dtype)
     if device is not None:
@@ -76,6 +73,13 @@ def to_scipy(A: SparseArray) -> Any:
     return getattr(scipy.sparse, f"{A.layout}_array")(arrays, A.shape)
 
 
+@operation
+def _from_dense(obj: Any, layout: str | None, blocksize: Any) -> SparseArray:
+    (x,) = unify(as_dense(obj, "obj"))
+    pattern = nonzero_pattern(x, layout, blocksize)
+    return SparseArray(pattern, gather(pattern, x))
+
+
 def _from_sparse(obj: Any) -> SparseArray | None:
     """``obj`` in its own layout, or None if it is not sparse."""
     if isinstance(obj, SparseArray):
@@ -91,6 +95,7 @@ def _from_sparse(obj: Any) -> SparseArray | None:
     return None
 
 
+@untraced
 def _from_scipy(S: Any) -> SparseArray:
     if S.format == "coo" and len(S.shape) > 2:
         return _from_coordinates(S.coords, S.data, S.shape)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spcore._dense import Shape
+from spcore._dense import Shape, is_symbolic
 
 _TRANSPOSES = {"coo": "coo", "csr": "csc", "csc": "csr", "bsr": "bsc", "bsc": "bsr"}
 _BLOCKED = {"coo": "bsr", "csr": "bsr", "csc": "bsc", "bsr": "bsr", "bsc": "bsc"}
@@ -117,7 +117,7 @@ class Form(NamedTuple):
         sizes = as_sizes((*self.own, *shape), "shape")
         if shape[0] % blocksize[0] or shape[1] % blocksize[1]:
             raise ValueError(f"blocksize {blocksize} does not divide the shape {shape}")
-        if max(self.matrices, 1) * max(*shape, 1) >= LARGEST_INDEX:
+        if any(max(self.matrices, 1) * max(size, 1) >= LARGEST_INDEX for size in shape):
             raise ValueError(f"shape is {sizes}, but rows and columns must be counted in 63 bits")
         return self
 
@@ -125,7 +125,7 @@ class Form(NamedTuple):
 def as_sizes(sizes: Any, name: str) -> Any:
     """A tuple of Python integers, none of them negative."""
     try:
-        result = tuple(operator.index(size) for size in sizes)
+        result = tuple(size if is_symbolic(size) else operator.index(size) for size in sizes)
     except TypeError:
         raise TypeError(f"{name} is {sizes!r}, but must be a sequence of integers") from None
     if any(size < 0 for size in result):
@@ -135,4 +135,4 @@ def as_sizes(sizes: Any, name: str) -> Any:
 
 def index_dtype(*sizes: int) -> np.dtype:
     """The narrowest index type that counts up to all the ``sizes``."""
-    return np.dtype(np.int32 if max(sizes) < 2**31 else np.int64)
+    return np.dtype(np.int32 if all(size < 2**31 for size in sizes) else np.int64)

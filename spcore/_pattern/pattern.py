@@ -12,10 +12,10 @@ import numpy as np
 
 from spcore._backends import Backend
 from spcore._dense import Array, Shape, to_device
-from spcore._kernels.dlpack import Traceable
+from spcore._kernels.dlpack import untraced_property
 from spcore._operation import untraced
 from spcore._pattern.form import Form
-from spcore._pattern.storage import MetaStorage, Storage, TracedStorage, View
+from spcore._pattern.storage import MetaStorage, Order, Storage, TracedStorage, View
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -44,7 +44,7 @@ def derived(function: Function) -> Function:
     return cast(Function, cached)
 
 
-class Pattern(Traceable):
+class Pattern:
     """The positions that a sparse array stores. It is immutable, and checked when it is built.
 
     Get one from ``A.pattern``. Arrays that share a pattern share its analysis too.
@@ -155,22 +155,26 @@ class Pattern(Traceable):
             return xp.searchsorted(storage.major, firsts) if ptr is None else ptr[firsts]
 
     @property
+    @untraced
     def row(self) -> Array:
         """The block row of each entry within its matrix."""
         return self._unfold(self.coordinates[0], self.form.grid[0])
 
     @property
+    @untraced
     def col(self) -> Array:
         """The block column of each entry within its matrix."""
         return self._unfold(self.coordinates[1], self.form.grid[1])
 
     @property
+    @untraced
     def indices(self) -> Array:
         """The uncompressed coordinate of each entry: the matrices' indices end to end."""
         self._require_compressed("indices")
         return self.row if self.transposed else self.col
 
     @property
+    @untraced
     def indptr(self) -> Array:
         """The offsets of rows or columns, with the pattern's own batch axes in front."""
         self._require_compressed("indptr")
@@ -206,6 +210,20 @@ class Pattern(Traceable):
     def __repr__(self) -> str:
         facts = ", ".join(f"{name}={value!r}" for name, value in self.form._asdict().items())
         return f"Pattern({facts}, nnz={self.nnz}, device={self.device!r})"
+
+    @untraced_property
+    @untraced
+    def _handle(self) -> Array:
+        """A tensor that stands for this pattern as an input of a torch graph."""
+        from spcore._torch.handles import handle_of
+
+        return handle_of(self)
+
+    @untraced_property
+    @untraced
+    def _order(self) -> Order:
+        """What a torch graph may depend on, besides the form."""
+        return self.storage.is_canonical, self.has_duplicates
 
     @cached_property
     def _derived_with(self) -> weakref.WeakKeyDictionary[Pattern, dict[Any, Any]]:

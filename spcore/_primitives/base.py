@@ -11,6 +11,8 @@ import numpy as np
 from spcore._dense import Array, DType, Shape, is_tensor, torch_support
 from spcore._pattern import IndexMap, Pattern
 
+PRIMITIVES: list[Primitive] = []
+
 
 class Primitive:
     """A decorator that turns a shape rule into the primitive of that name.
@@ -30,6 +32,7 @@ class Primitive:
         parameters = inspect.signature(shape_rule).parameters.values()
         self.operands = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD][1:]
         self.__doc__ = shape_rule.__doc__
+        PRIMITIVES.append(self)
 
     def __call__(
         self, structure: Pattern | IndexMap, *operands: Array, out: Array = None, **options: Any

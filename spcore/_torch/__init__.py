@@ -7,19 +7,14 @@ any of torch's modes, with the derivatives in ``rules``. ``handles``, ``library`
 
 from __future__ import annotations
 
-import pickle
-from collections.abc import Iterable
-from typing import Any
-
 import torch
 from torch._C._dynamo import eval_frame
-from torch.utils import _pytree
 
 from spcore._array import SparseArray
 from spcore._ops.constructors import from_arrays
 from spcore._ops.products import matmul
-from spcore._pattern import Pattern
-from spcore._torch import rules, tracing  # noqa: F401  (they register derivatives and operators)
+from spcore._primitives.base import PRIMITIVES
+from spcore._torch import library, pytree, rules, tracing  # noqa: F401  (they register things)
 from spcore._torch.autograd import apply
 from spcore._torch.tensors import already_agree, as_dtype, check_dense, unify, untracked
 
@@ -35,24 +30,9 @@ def from_sparse(tensor: torch.Tensor) -> SparseArray | None:
     return native.from_torch(tensor)
 
 
-def _unflatten(leaves: Iterable[Any], pattern: Pattern) -> SparseArray:
-    # Torch also puts things that are not values in the leaf, such as the in_dims of vmap.
-    A = object.__new__(SparseArray)
-    A._pattern, (A._values,) = pattern, leaves
-    if isinstance(A._values, torch.Tensor):
-        A._pattern = pattern.to(str(A._values.device))
-    return A
-
-
-_pytree.register_pytree_node(
-    SparseArray,
-    lambda A: ([A._values], A._pattern),
-    _unflatten,
-    serialized_type_name="spcore.SparseArray",
-    to_dumpable_context=lambda pattern: pickle.dumps(pattern).hex(),
-    from_dumpable_context=lambda written: pickle.loads(bytes.fromhex(written)),
-    flatten_with_keys_fn=lambda A: ([(_pytree.GetAttrKey("values"), A._values)], A._pattern),
-)
+# A program that is loaded from a file asks for its operators by name.
+for _primitive in PRIMITIVES:
+    library.operator_for(_primitive)
 
 # After a graph break Dynamo compiles each function that gets called, unless it is told not to.
 _SKIP = eval_frame._FrameExecStrategy(eval_frame._FrameAction.SKIP, eval_frame._FrameAction.SKIP)

@@ -14,7 +14,7 @@ from torch.autograd import forward_ad
 from spcore._dense import Shape
 from spcore._pattern import Pattern
 from spcore._primitives.base import Primitive
-from spcore._torch.library import evaluate, operator_for
+from spcore._torch.library import evaluate
 
 Wanted: TypeAlias = Sequence[bool]
 Gradients: TypeAlias = Sequence[Tensor | None]
@@ -79,7 +79,6 @@ def derivative(
 
     def register(gradients: Function) -> Function:
         RULES[primitive] = Rule(gradients, places, on)
-        operator_for(primitive)  # a graph that is loaded from a file asks for it by name
         return gradients
 
     return register

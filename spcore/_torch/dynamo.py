@@ -14,11 +14,12 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar
 from torch.utils import _pytree
 
 from spcore._array import SparseArray
-from spcore._operation import OPERATIONS
+from spcore._operation import untraced
 from spcore._pattern import Form, Pattern
 from spcore._torch.library import reference_to, referent_of
+from spcore._torch.pytree import unchecked
 from spcore._torch.tensors import with_precision
-from spcore._torch.tracing import stand_in
+from spcore._torch.tracing import SYMBOLS, stand_in, traced
 
 LAYOUTS = ("coo", "csr", "csc", "bsr", "bsc")
 
@@ -49,6 +50,7 @@ class Deferred(Pattern):
         order = self._order_or_origin
         return order._order if isinstance(order, Pattern) else order
 
+    @untraced
     def __getattr__(self, name: str) -> Any:
         self.__dict__ = referent_of(self._reference, self._flipped).__dict__
         self.__class__ = Pattern  # type: ignore[assignment]
@@ -72,10 +74,10 @@ def add_to_graph(name: str, reads_order: bool, args: Any, kwargs: dict[str, Any]
         return result
     same, origin, layout, shape, blocksize, batch, reference, transposed, order = sparse
     if same is not None:
-        return SparseArray(patterns[same], result)
+        return unchecked(patterns[same], result)
     form = Form(LAYOUTS[layout], shape, blocksize, batch)
     order = order if origin is None else patterns[origin]
-    return SparseArray(Deferred(form, result, device, reference, transposed, order), result)
+    return unchecked(Deferred(form, result, device, reference, transposed, order), result)
 
 
 def break_graph(name: str) -> None:
@@ -109,8 +111,10 @@ def _run(name: str, described: Any, orders: Any, args: Any, kwargs: Any) -> tupl
     def unpack(x: Any) -> Any:
         if isinstance(x, tuple | list):
             return (tuple if isinstance(x, tuple) else list)(map(unpack, x))
+        if isinstance(x, slice):
+            return slice(*unpack((x.start, x.stop, x.step)))
         if not isinstance(x, dict):
-            return guard_scalar(x) if isinstance(x, torch.SymFloat | torch.SymBool) else x
+            return guard_scalar(x) if isinstance(x, SYMBOLS) else x
         if "numpy" in x:
             return with_precision(x["numpy"], tensors)
         values, place = unpack(x["values"]), int(x["pattern"])
@@ -120,7 +124,7 @@ def _run(name: str, described: Any, orders: Any, args: Any, kwargs: Any) -> tupl
             patterns[place] = stand_in(form, values, (handle, flipped), transposed, orders[place])
         return SparseArray(patterns[place], values)
 
-    result = OPERATIONS[name](*unpack(args), **{key: unpack(x) for key, x in kwargs.items()})
+    result = traced(name, unpack(args), {key: unpack(x) for key, x in kwargs.items()})
     if not isinstance(result, SparseArray):
         return result, not tensors
     P = result.pattern

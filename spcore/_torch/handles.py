@@ -21,7 +21,7 @@ from spcore._torch.tensors import untracked
 
 TOKEN_BYTES = 16
 
-_tokens: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
+_handles: weakref.WeakKeyDictionary[Any, dict[bool, Tensor]] = weakref.WeakKeyDictionary()
 _structures: weakref.WeakValueDictionary[bytes, Any] = weakref.WeakValueDictionary()
 
 
@@ -32,18 +32,18 @@ class _Owner(np.ndarray):
 
 
 def handle_of(structure: Any) -> Tensor:
-    """A new tensor that stands for ``structure``. Nothing refers back to it, so no cycle forms."""
-    token = _tokens.get(structure)
-    if token is None:
-        token = _tokens.setdefault(structure, secrets.token_bytes(TOKEN_BYTES))
-        _structures[token] = structure
-    content = bytearray(token)
-    if torch.compiler.is_exporting():
-        content += pickle.dumps(structure)
-    owner = np.frombuffer(content, np.uint8).view(_Owner)
-    owner.structure = structure
-    with _disable_current_modes(), torch._C._DisableFuncTorch():
-        return torch.from_numpy(owner)
+    """The tensor that stands for ``structure``."""
+    handles, is_exported = _handles.setdefault(structure, {}), torch.compiler.is_exporting()
+    if is_exported not in handles:
+        token = secrets.token_bytes(TOKEN_BYTES)
+        content = bytearray(token + pickle.dumps(structure) if is_exported else token)
+        owner = np.frombuffer(content, np.uint8).view(_Owner)
+        # The structure keeps its handle alive, so the handle holds a twin, or neither would die.
+        owner.structure = _structures[token] = object.__new__(type(structure))
+        owner.structure.__dict__ = structure.__dict__
+        with _disable_current_modes(), torch._C._DisableFuncTorch(), torch.inference_mode(False):
+            handles.setdefault(is_exported, torch.from_numpy(owner))
+    return handles[is_exported]
 
 
 def structure_of(handle: Tensor) -> Any:

@@ -12,16 +12,21 @@ import torch
 from torch import Tensor
 from torch._C import DispatchKey, _functorch, _SetExcludeDispatchKeyGuard
 from torch._subclasses.fake_tensor import is_fake
-from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+from torch.fx.experimental.symbolic_shapes import (
+    GuardOnDataDependentSymNode,
+    guard_scalar,
+    has_free_unbacked_symbols,
+)
 
 from spcore._array import SparseArray
-from spcore._operation import OPERATIONS
+from spcore._operation import OPERATIONS, NeedsData, in_trial
 from spcore._pattern import Form, Pattern
 from spcore._pattern.storage import MetaStorage, Order, TracedStorage
 from spcore._torch.handles import TOKEN_BYTES, handle_of
 from spcore._torch.library import LIBRARY, is_differentiated, reference_to, referent_of
 from spcore._torch.tensors import as_tensor, autocast_dtype, meta_autocast
 
+SYMBOLS = torch.SymInt, torch.SymFloat, torch.SymBool
 UNKNOWN = -1  # a size that only the run can tell
 
 
@@ -35,19 +40,37 @@ def stand_in(
     return Pattern(form, storage, bool(transposed))
 
 
+def traced(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The result of an operation on stand-ins: step by step if it can be, and else as one node."""
+    token = in_trial.set(True)
+    try:
+        return OPERATIONS[name](*args, **kwargs)
+    except (NeedsData, GuardOnDataDependentSymNode):
+        pass
+    finally:
+        in_trial.reset(token)
+    return as_one_node(name, args, kwargs)
+
+
 def as_one_node(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     """The result of the operation ``name``, from an operator that calls it when the graph runs."""
     packer = _Packer(args, kwargs)
-    tensors, sizes, patterns = packer.tensors, packer.sizes, packer.patterns
-    device = packer.operands[0].device
+    tensors, patterns = packer.tensors, packer.patterns
+    device = torch.device(patterns[0].device) if patterns else tensors[0].device
     autocast = autocast_dtype(device)
     call = packer.written
 
     on_meta = [_on_meta(P) for P in patterns]
     empties = [torch.empty(x.shape, dtype=x.dtype, device="meta") for x in tensors]
+
+    def planned(values: Tensor, place: int, *_: Any) -> SparseArray:
+        P = on_meta[place]
+        shape = (*values.shape[: values.ndim - len(P.entry_shape)], *P.entry_shape)
+        return SparseArray(P, values.new_empty(shape))
+
     token = meta_autocast.set(autocast)
     try:
-        plan = _call(name, call, empties, sizes, lambda place, *_: on_meta[place])
+        plan = _call(name, call, empties, planned)
     finally:
         meta_autocast.reset(token)
 
@@ -60,7 +83,7 @@ def as_one_node(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     order = _order_of(plan.pattern, patterns) if is_sparse and not same else None
 
     claims = shape, like.dtype, device, bool(order and order[0])
-    arguments = name, call, sizes, autocast, *claims
+    arguments = name, call, autocast, *claims
     if any(map(is_fake, tensors)):
         result, handle = Recomputed.apply(_Arguments(arguments), *tensors)
     else:
@@ -78,7 +101,7 @@ class _Arguments:
     """The operator's arguments after the tensors, hidden from ``torch.func``'s flattening."""
 
     def __init__(self, arguments: tuple[Any, ...]) -> None:
-        self.all, self.of_call = arguments, arguments[:4]
+        self.all, self.of_call = arguments, arguments[:3]
 
 
 class Recomputed(torch.autograd.Function):
@@ -107,8 +130,6 @@ class _Packer(pickle.Pickler):
 
     def __init__(self, args: Any, kwargs: dict[str, Any]) -> None:
         self.tensors: list[Tensor] = []  # the operands, and the handles of the patterns
-        self.operands: list[Tensor] = []
-        self.sizes: list[torch.SymInt] = []
         self.patterns: list[Pattern] = []
         file = io.BytesIO()
         super().__init__(file)
@@ -116,40 +137,34 @@ class _Packer(pickle.Pickler):
         self.written = file.getvalue().hex()
 
     def persistent_id(self, obj: Any) -> Any:
-        if isinstance(obj, torch.SymInt):
-            self.sizes.append(obj)
-            return "size", len(self.sizes) - 1
+        if isinstance(obj, SYMBOLS):
+            return "number", guard_scalar(obj)
         if isinstance(obj, Tensor):
-            self.operands.append(obj)
-            return "tensor", self._add(obj)
+            self.tensors.append(obj)
+            return "tensor", len(self.tensors) - 1
         if isinstance(obj, SparseArray):
             if obj.pattern not in self.patterns:
                 self.patterns.append(obj.pattern)
-            handle, flipped = reference_to(obj.pattern)
             place = self.patterns.index(obj.pattern)
-            return "sparse", as_tensor(obj.values), place, self._add(handle), flipped
+            return "sparse", as_tensor(obj.values), place, *reference_to(obj.pattern)
         return None
 
-    def _add(self, tensor: Tensor) -> int:
-        self.tensors.append(tensor)
-        return len(self.tensors) - 1
+
+def _real(values: Tensor, place: int, handle: Tensor, flipped: bool) -> SparseArray:
+    return SparseArray(referent_of(handle, flipped), values)
 
 
 def _call(
-    name: str,
-    call: str,
-    tensors: Sequence[Tensor],
-    sizes: Sequence[Any],
-    pattern_for: Callable[[int, Tensor, bool], Pattern] = lambda _, *pair: referent_of(*pair),
+    name: str, call: str, tensors: Sequence[Tensor], sparse: Callable[..., SparseArray] = _real
 ) -> Any:
     """Run the operation on the arguments that ``_Packer`` wrote."""
 
     class Unpacker(pickle.Unpickler):
         def persistent_load(self, key: Any) -> Any:
-            if key[0] != "sparse":
-                return (sizes if key[0] == "size" else tensors)[key[1]]
-            _, values, place, handle, flipped = key
-            return SparseArray(pattern_for(place, tensors[handle], flipped), values)
+            kind, *parts = key
+            if kind == "sparse":
+                return sparse(*parts)
+            return tensors[parts[0]] if kind == "tensor" else parts[0]
 
     args, kwargs = Unpacker(io.BytesIO(bytes.fromhex(call))).load()
     importlib.import_module(name.partition(":")[0])
@@ -178,10 +193,10 @@ def _order_of(result: Pattern, patterns: Sequence[Pattern]) -> Order | None:
     return None
 
 
-def _values(name: str, call: str, tensors: Any, sizes: Any, autocast: Any, device: Any) -> Any:
+def _values(name: str, call: str, tensors: Any, autocast: Any, device: Any) -> Any:
     """The values and the pattern, or None, of a call on real tensors."""
     with torch.autocast(device.type, autocast, enabled=autocast is not None):
-        result = _call(name, call, tensors, sizes)
+        result = _call(name, call, tensors)
     return (result.values, result.pattern) if isinstance(result, SparseArray) else (result, None)
 
 
@@ -193,9 +208,9 @@ def _fresh(x: Tensor, inputs: Sequence[Tensor]) -> Tensor:
     return x.contiguous().view(-1).view(x.shape)
 
 
-def _forward(tensors: Any, name: str, call: str, sizes: Any, autocast: Any, *claims: Any) -> Any:
+def _forward(tensors: Any, name: str, call: str, autocast: Any, *claims: Any) -> Any:
     shape, dtype, device, is_sorted = claims
-    values, pattern = _values(name, call, tensors, sizes, autocast, device)
+    values, pattern = _values(name, call, tensors, autocast, device)
     fits = all(a in (b, UNKNOWN) for a, b in zip(shape, values.shape, strict=True))
     if not fits or values.dtype != dtype or (is_sorted and not pattern.storage.is_canonical):
         raise RuntimeError(f"the result of {name} is not what the meta device made of it")
@@ -204,7 +219,7 @@ def _forward(tensors: Any, name: str, call: str, sizes: Any, autocast: Any, *cla
 
 
 def _forward_fake(tensors: Any, *arguments: Any) -> Any:
-    shape, dtype, device, _ = arguments[4:]
+    shape, dtype, device, _ = arguments[3:]
     shape = [
         torch.library.get_ctx().new_dynamic_size() if type(n) is int and n == UNKNOWN else n
         for n in shape
@@ -222,7 +237,7 @@ def _forward_autograd(tensors: Any, *arguments: Any) -> Any:
 
 
 def _backward(
-    tensors: Any, name: str, call: str, sizes: Any, autocast: Any, grad: Tensor, wanted: Any
+    tensors: Any, name: str, call: str, autocast: Any, grad: Tensor, wanted: Any
 ) -> list[Tensor]:
     with (
         _SetExcludeDispatchKeyGuard(DispatchKey.AutogradFunctionality, False),
@@ -231,7 +246,7 @@ def _backward(
     ):
         tensors = [x.detach().requires_grad_(w) for x, w in zip(tensors, wanted, strict=True)]
         leaves = [x for x in tensors if x.requires_grad]
-        values, _ = _values(name, call, tensors, sizes, autocast, grad.device)
+        values, _ = _values(name, call, tensors, autocast, grad.device)
         if not values.requires_grad:
             return [x.new_zeros(x.shape) for x in leaves]
         found = torch.autograd.grad(values, leaves, grad, materialize_grads=True)
@@ -246,7 +261,7 @@ def _no_handle() -> Tensor:
     return torch.empty(TOKEN_BYTES, dtype=torch.uint8, device="cpu")
 
 
-_CALL = "Tensor[] tensors, str name, str call, SymInt[] sizes, ScalarType? autocast"
+_CALL = "Tensor[] tensors, str name, str call, ScalarType? autocast"
 _CLAIMS = "SymInt[] shape, ScalarType dtype, Device device, bool is_sorted"
 for _name, _rest, _kernel, _fake in (
     ("operation", f"{_CLAIMS}) -> (Tensor, Tensor)", _forward, _forward_fake),
