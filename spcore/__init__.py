@@ -4,6 +4,7 @@ from spcore._array import SparseArray
 from spcore._config import get_num_threads, set_num_threads, show_config
 from spcore._io import load, save
 from spcore._meta import MetaArray
+from spcore._ops.arithmetic import add, multiply, subtract
 from spcore._ops.constructors import bsc, bsr, coo, csc, csr
 from spcore._ops.creation import diags, eye, random
 from spcore._ops.exchange import asarray
@@ -11,14 +12,18 @@ from spcore._ops.joins import block_diag, concat, stack
 from spcore._ops.layouts import sparse_mask
 from spcore._ops.plot import spy
 from spcore._ops.products import addmm, matmul, sampled_addmm
+from spcore._ops.reductions import aggregate
 from spcore._ops.selection import topk, tril, triu
+from spcore._ops.softmax import log_softmax, softmax
 from spcore._pattern import Pattern
 
 __all__ = [
     "MetaArray",
     "Pattern",
     "SparseArray",
+    "add",
     "addmm",
+    "aggregate",
     "asarray",
     "block_diag",
     "bsc",
@@ -31,15 +36,19 @@ __all__ = [
     "eye",
     "get_num_threads",
     "load",
+    "log_softmax",
     "matmul",
+    "multiply",
     "random",
     "sampled_addmm",
     "save",
     "set_num_threads",
     "show_config",
+    "softmax",
     "sparse_mask",
     "spy",
     "stack",
+    "subtract",
     "topk",
     "tril",
     "triu",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from spcore import _dense
@@ -10,6 +10,13 @@ from spcore._dense import Array, DType, Shape
 from spcore._operation import order_blind_operation
 from spcore._pattern import Pattern
 from spcore._primitives.base import batch_of
+
+
+def _operator(name: str, *, reflected: bool = False) -> Callable[[SparseArray, Any], Any]:
+    """The method for the operator that is NumPy's ufunc ``name``."""
+    if reflected:
+        return lambda self, other: arithmetic.binary(name, other, self)
+    return lambda self, other: arithmetic.binary(name, self, other)
 
 
 class SparseArray:
@@ -26,7 +33,6 @@ class SparseArray:
     """
 
     __slots__ = ("__weakref__", "_pattern", "_values")
-    __array_ufunc__: Any = None
 
     def __init__(self, pattern: Pattern, values: Any) -> None:
         if not isinstance(pattern, Pattern):
@@ -192,6 +198,56 @@ class SparseArray:
     def __iter__(self) -> Iterator[Any]:
         return (self[i] for i in range(self.shape[0]))
 
+    def sum(self, axis: Any = None, *, keepdims: bool = False) -> Any:
+        """The sum along an axis, several or all. It is sparse if they are all batch axes."""
+        return reductions.reduction(self, "sum", axis, keepdims)
+
+    def mean(self, axis: Any = None, *, keepdims: bool = False) -> Any:
+        """The mean along axes as for ``sum``, with absent entries as 0."""
+        return reductions.reduction(self, "mean", axis, keepdims)
+
+    def max(self, axis: Any = None, *, keepdims: bool = False) -> Any:
+        """The largest value along axes as for ``sum``, with absent entries as 0."""
+        return reductions.reduction(self, "max", axis, keepdims)
+
+    def min(self, axis: Any = None, *, keepdims: bool = False) -> Any:
+        """The smallest value along axes as for ``sum``, with absent entries as 0."""
+        return reductions.reduction(self, "min", axis, keepdims)
+
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", reflected=True)
+    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", reflected=True)
+    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", reflected=True)
+    __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", reflected=True)
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+
+    def __eq__(self, other: Any) -> Any:
+        return arithmetic.compare("equal", self, other)
+
+    def __ne__(self, other: Any) -> Any:
+        return arithmetic.compare("not_equal", self, other)
+
+    __hash__ = object.__hash__
+
+    def __neg__(self) -> SparseArray:
+        return arithmetic.unary("negative", self)
+
+    def __pos__(self) -> SparseArray:
+        return self.copy()
+
+    def __abs__(self) -> SparseArray:
+        return arithmetic.unary("absolute", self)
+
+    def __bool__(self) -> NoReturn:
+        raise ValueError("a SparseArray is neither true nor false; test A.nnz or A.values.any()")
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        return arithmetic.dispatch_ufunc(ufunc, method, inputs, options)
+
     def __matmul__(self, other: Any) -> Any:
         return products.matmul(self, other)
 
@@ -213,4 +269,4 @@ class SparseArray:
 
 
 # The operations build SparseArrays, so they can only be imported once the class exists.
-from spcore._ops import exchange, indexing, layouts, products, selection  # noqa: E402
+from spcore._ops import arithmetic, exchange, indexing, layouts, products, reductions, selection  # noqa: E402

@@ -50,6 +50,14 @@ class Backend(Protocol):
     ) -> tuple[Array, Array | None]:
         """Sort each segment of ``idx`` stably, carrying ``perm`` along; None is the identity."""
 
+    def merge_segments(
+        self, ptr_a: Array, idx_a: Array, ptr_b: Array, idx_b: Array, unites: bool
+    ) -> tuple[Array, Array, Array, Array]:
+        """The union or intersection of each pair of sorted segments with no duplicates.
+
+        Gives ``ptr``, ``idx``, and where each of its entries stands in ``a`` and in ``b``, or -1.
+        """
+
     def search(self, major: Array, minor: Array, find_major: Array, find_minor: Array) -> Array:
         """Where each pair to find stands among the sorted, distinct pairs, or -1."""
 

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 import numpy
 
 from spcore._kernels.indices import adopt, compress, expand, search, sort_segments
+from spcore._kernels.merge import merge_segments
 from spcore._kernels.moves import gather, scatter, take
 from spcore._kernels.selection import flag_largest, sift
 from spcore._kernels.strided import empty
@@ -44,6 +45,11 @@ if INSTRUCTION_SET not in INSTRUCTION_SETS:
 _vectorized = import_module(f"spcore._kernels.{INSTRUCTION_SET}.vectorized")
 spmm = _vectorized.spmm
 sddmm = _vectorized.sddmm
+reduce = _vectorized.reduce
+softmax = _vectorized.softmax
+extreme_products = _vectorized.extreme_products
+extreme_places = _vectorized.extreme_places
+spread = gather  # which reads an axis of size 1 with stride 0
 
 xp = numpy
 current = nullcontext

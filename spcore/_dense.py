@@ -6,6 +6,7 @@ import numbers
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -88,6 +89,23 @@ def device_of(x: Array) -> str:
     if is_tensor(x):
         return "cpu" if x.is_cpu else str(x.device)
     return f"cuda:{x.device.id}" if is_cupy_array(x) else str(x.device)
+
+
+def on_device_of(x: Array) -> AbstractContextManager[Any]:
+    """A context in which the library of ``x`` can compute with it."""
+    return backend_for(device_of(x)).current() if is_cupy_array(x) else nullcontext()
+
+
+def numpy_dtype(x: Array) -> np.dtype:
+    """The dtype of ``x``, as NumPy's."""
+    dtype = x.dtype
+    return dtype if isinstance(dtype, np.dtype) else torch_support().tensors.NUMPY_DTYPES[dtype]
+
+
+def kind_of(x: Array) -> str:
+    """NumPy's letter for the kind of the dtype of ``x``, with ``"f"`` for bfloat16 too."""
+    kind = numpy_dtype(x).kind
+    return "f" if kind == "V" else kind
 
 
 def as_device(device: Any) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import cupy
 
-from spcore._gpu import moves, sddmm, selection, spmm, structure
+from spcore._gpu import merge, moves, reductions, sddmm, selection, spmm, structure
 
 
 def _on_device(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -42,9 +42,15 @@ class CudaBackend:
     expand = _on_device(structure.expand)
     flag_largest = _on_device(selection.flag_largest)
     sift = _on_device(selection.sift)
+    merge_segments = _on_device(merge.merge_segments)
     search = _on_device(structure.search)
     sort_segments = _on_device(structure.sort_segments)
 
+    extreme_places = _on_device(reductions.extreme_places)
+    extreme_products = _on_device(reductions.extreme_products)
+    reduce = _on_device(reductions.reduce)
+    softmax = _on_device(reductions.softmax)
+    spread = _on_device(moves.gather)  # which reads an axis of size 1 with stride 0
     gather = _on_device(moves.gather)
     scatter = _on_device(moves.scatter)
     sddmm = _on_device(sddmm.sddmm)

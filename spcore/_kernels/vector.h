@@ -3,6 +3,7 @@
 #include <complex>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 #include <utility>
 
 #if defined(__AVX512F__)
@@ -28,6 +29,8 @@ template <class T> CYTHON_INLINE T times(T a, T b) { return a * b; }
 template <class T> CYTHON_INLINE std::complex<T> times(std::complex<T> a, std::complex<T> b) {
   return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
 }
+
+template <class T> CYTHON_INLINE bool is_nan(T a) { return a != a; }
 
 // The first `bytes` of a register, a multiple of 4.
 struct Prefix {
@@ -109,6 +112,40 @@ template <class T> struct vec {
     if constexpr (step > 0) return vec{v + swap<step * parts>(v)}.template sum<step / 2>();
     else if constexpr (parts == 1) return v[0];
     else return {v[0], v[1]};
+  }
+
+  // For real numbers. NaN wins, as in NumPy.
+  CYTHON_INLINE void fill(T a) { v = a - Raw{}; }
+  CYTHON_INLINE void scale(T a) { v *= a; }
+  CYTHON_INLINE void keep_extreme(bool largest, const vec& x) {
+    const Raw best = largest ? (x.v > v ? x.v : v) : (x.v < v ? x.v : v);
+    v = x.v != x.v ? x.v : best;
+  }
+  template <int step = lanes / 2> CYTHON_INLINE T extreme(bool largest) const {
+    if constexpr (step == 0) return v[0];
+    else {
+      vec half{swap<step>(v)};
+      half.keep_extreme(largest, *this);
+      return half.template extreme<step / 2>(largest);
+    }
+  }
+
+  // For NaN and numbers up to 88, or 709 in double precision. Subnormal results become 0.
+  CYTHON_INLINE void exp() {
+    constexpr bool single = sizeof(T) == 4;
+    using Word = std::conditional_t<single, uint32_t, uint64_t>;
+    typedef Word Bits __attribute__((vector_size(VECTOR_BYTES)));
+    // v = n ln 2 + r. The addition leaves n in the last bits, and n times ln 2's head is exact.
+    constexpr T rounder = single ? 0x1.8p23 : 0x1.8p52;
+    const Raw shifted = v * T(1.4426950408889634) + rounder, n = shifted - rounder;
+    const Raw r = v - n * T(0.693359375) + n * T(2.1219444005469057e-4);
+    double coefficient = single ? 1 / 5040.0 : 1 / 6227020800.0;  // 1/7! and 1/13!
+    Raw series = Raw{} + T(coefficient);
+#pragma GCC unroll 13
+    for (int degree = single ? 7 : 13; degree > 0; degree--)
+      series = series * r + T(coefficient *= degree);
+    const Raw power = (Raw)(((Bits)shifted + (single ? 127 : 1023)) << (single ? 23 : 52));
+    v = v < T(single ? -87.33 : -708.39) ? Raw{} : series * power;
   }
 
   // Transpose the square of `lanes` registers that starts at this one.

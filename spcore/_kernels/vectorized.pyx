@@ -1,12 +1,16 @@
 """The kernels that gain from wide registers. They are compiled once per instruction set."""
 
 cimport numpy as cnp
+from libc.math cimport INFINITY, log
+from libc.stdint cimport INT64_MAX, INT64_MIN, UINT64_MAX
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from spcore._kernels.plan cimport Plan, Span, plan_entries, plan_rows
 from spcore._kernels.strided cimport *
 from spcore._kernels.task_runner cimport parallel_for, workers_for
+
+import numpy as np
 
 cnp.import_array()
 
@@ -21,6 +25,7 @@ cdef extern from "vector.h" nogil:
     enum: VECTOR_BYTES
 
     T times[T](T a, T b)
+    bint is_nan[T](T a)
     void prefetch "__builtin_prefetch"(const void* address)
 
     cdef cppclass Prefix:
@@ -38,6 +43,11 @@ cdef extern from "vector.h" nogil:
         void sum_each(vec[T]* rows)
         void transpose()
         T sum()
+        void fill(T a)
+        void scale(T a)
+        void keep_extreme(bint largest, vec[T]& x)
+        T extreme(bint largest)
+        void exp()
 
 
 include "transfer.pxi"
@@ -46,3 +56,6 @@ include "scalar_rows.pxi"
 include "block_rows.pxi"
 include "spmm.pxi"
 include "sddmm.pxi"
+include "reduce.pxi"
+include "softmax.pxi"
+include "extremes.pxi"

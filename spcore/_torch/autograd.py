@@ -27,6 +27,7 @@ class Rule(NamedTuple):
     gradients: Callable[..., Gradients]
     reads: list[list[int]]
     on: Callable[[Any], Sequence[Any]] | None
+    is_linear: Callable[..., bool] | None
 
 
 class Unsaved(NamedTuple):
@@ -59,6 +60,7 @@ def derivative(
     *,
     reads: Mapping[str, Sequence[str]] | None = None,
     on: Callable[[Any], Sequence[Any]] | None = None,
+    is_linear: Callable[..., bool] | None = None,
 ) -> Callable[[Function], Function]:
     """Register ``rule(structure, grad, wanted, *operands, result, **options)`` for a primitive.
 
@@ -73,12 +75,14 @@ def derivative(
     on
         Given the structure, says for each operand what its values lie on, or None if it is a
         dense matrix. With it, ``vmap`` is one call; without it, a loop.
+    is_linear
+        Given the options, says that with them no gradient reads anything.
     """
     names = [*primitive.operands, "result"]
     places = [[names.index(read) for read in (reads or {}).get(name, ())] for name in names[:-1]]
 
     def register(gradients: Function) -> Function:
-        RULES[primitive] = Rule(gradients, places, on)
+        RULES[primitive] = Rule(gradients, places, on, is_linear)
         return gradients
 
     return register
@@ -178,10 +182,10 @@ def _save(ctx: Any, call: Call, tensors: Sequence[Any]) -> None:
     if call.primitive not in RULES:
         raise NotImplementedError(f"{call.primitive.name} has no derivative")
     saved = [None] * len(tensors)
-    for is_wanted, places in zip(
-        ctx.needs_input_grad[1:], RULES[call.primitive].reads, strict=True
-    ):
-        if is_wanted:
+    rule = RULES[call.primitive]
+    is_linear = rule.is_linear is not None and rule.is_linear(**call.options)
+    for is_wanted, places in zip(ctx.needs_input_grad[1:], rule.reads, strict=True):
+        if is_wanted and not is_linear:
             for place in places:
                 saved[place] = tensors[place]
     ctx.shapes = [None if x is None else x.shape for x in tensors]
