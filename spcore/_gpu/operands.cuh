@@ -60,6 +60,7 @@ template <class T> struct Matrix {
     i64 row_stride, col_stride;
 
     __device__ T* at(i64 row, i64 col) const { return data + row * row_stride + col * col_stride; }
+    __device__ Matrix transposed() const { return {data, col_stride, row_stride}; }
 };
 
 // The strides, in elements, of a batch of dense matrices or of a values array.

@@ -32,7 +32,7 @@ __device__ inline unsigned shared_address(const void* pointer) {
     return unsigned(__cvta_generic_to_shared(pointer));
 }
 
-// Starts to copy 16 bytes, or to write 16 zeros if they are not present.
+// Starts to copy 16 bytes, or to write 16 zeros if they are not present. Then nothing is read.
 __device__ inline void start_copy(void* shared, const void* global, bool present) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                  :

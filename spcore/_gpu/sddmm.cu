@@ -169,20 +169,20 @@ template <int SIZE> struct TensorCores {
         using Product = TileProduct<T, SIZE, SIZE, K, WARPS, WARPS, true>;
         __shared__ typename Product::Shared shared;
         const auto tile = job.template tile<SIZE>(blockIdx.x);
-        const i64 height = job.grid.block_height, width = job.grid.block_width;
+        const int height = job.grid.block_height, width = job.grid.block_width;
         const i64 u_stride = job.u_strides.row, wt_stride = job.wt_strides.row;
         const auto origin = job.factors_for(job.rows[tile.entry], job.cols[tile.entry]);
 
         Product product{shared};
         i64 k = 0;
         product.add((job.sizes.depth + K - 1) / K, [&](Window<T>& a, Window<T>& b) {
-            const i64 rest = job.sizes.depth - k;
+            const int rest = min(job.sizes.depth - k, i64(K));
             a = {origin.u + tile.top * u_stride + k, u_stride, height - tile.top, rest};
             b = {origin.wt + tile.left * wt_stride + k, wt_stride, width - tile.left, rest};
             k += K;
         });
         const Result<T> result = job.result_for(tile.entry);
-        product.finish([&](int row, int col, const float* sums) {
+        product.finish(false, [&](int row, int col, const float* sums) {
             row += tile.top, col += tile.left;
             if (row < height && col < width) result.template write<8>(row, col, width, sums);
         });

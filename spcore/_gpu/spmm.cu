@@ -70,11 +70,8 @@ template <class T> struct Spmm {
         return partials + (block_row * grid.block_height + row) * sizes.width + col;
     }
 
-    template <int N>
-    __device__ void write(const Result<T>& result, i64 partial, i64 row, i64 col,
-                          const Sum<T>* sums) const {
-        if (row >= grid.block_height || col >= sizes.width) return;
-        if (partial < 0) return result.template write<N>(row, col, sizes.width, sums);
+    // Keeps up to N sums of a part for AddParts.
+    template <int N> __device__ void keep(i64 partial, i64 row, i64 col, const Sum<T>* sums) const {
         Sum<T>* to = partial_at(partial, row, col);
 #pragma unroll
         for (int i = 0; i < N; ++i) {
@@ -106,7 +103,8 @@ template <int V, int ROWS, class Int> struct Teams {
 
         const int lane = threadIdx.x & (1 << team_bits) - 1, entry_lane = lane >> column_bits;
         const i64 col = ((i64(job.panel) << column_bits) + (lane & (1 << column_bits) - 1)) * V;
-        const bool works = task.row >= 0 && col < job.sizes.width;
+        const i64 width = job.sizes.width;
+        const bool works = task.row >= 0 && col < width;
 
         Sum<T> sums[ROWS * V] = {};
         if (works) accumulate(job, task, top, col, entry_lane, 1 << team_bits - column_bits, sums);
@@ -115,7 +113,9 @@ template <int V, int ROWS, class Int> struct Teams {
         const Result<T> result = job.result_for(task.row);
 #pragma unroll
         for (int r = 0; r < ROWS; ++r) {
-            job.template write<V>(result, task.partial, top + r, col, sums + r * V);
+            if (BLOCKS && top + r >= job.grid.block_height) break;
+            if (task.partial < 0) result.template write<V>(top + r, col, width, sums + r * V);
+            else job.template keep<V>(task.partial, top + r, col, sums + r * V);
         }
     }
 
@@ -186,30 +186,50 @@ template <int M> struct TensorCores {
     template <class T> static __device__ void run(const Spmm<T>& job) {
         using Product = TileProduct<T, M, N, K, WARPS_DOWN, 4 / WARPS_DOWN, false>;
         __shared__ typename Product::Shared shared;
-        const u32 row_tiles = job.tiling.row_tiles;
-        const Part task = job.task(blockIdx.x / row_tiles);
-        if (task.row < 0) return;
-        const int top = blockIdx.x % row_tiles * M, block_width = job.grid.block_width;
-        const i64 left = i64(job.panel) * N;
+        // 2^column_bits neighbouring thread blocks share a task, and so its values in the cache.
+        const u32 row_tiles = job.tiling.row_tiles, column_bits = job.tiling.column_bits;
+        const u32 tile = blockIdx.x >> column_bits, neighbour = blockIdx.x - (tile << column_bits);
+        const i64 left = ((i64(job.panel) << column_bits) + neighbour) * N;
+        const Part task = job.task(tile / row_tiles);
+        if (task.row < 0 || left >= job.sizes.width) return;
+        const int top = tile % row_tiles * M, cols = min(job.sizes.width - left, i64(N));
+        const int height = job.grid.block_height, width = job.grid.block_width;
         const Matrix<const T> x = job.x_for(task.row);
         const Matrix<const T> blocks = job.value_strides.block(job.values, job.batch, 0);
 
+        Window<T> next_a{nullptr, blocks.row_stride, height - top, 0};
+        Window<T> next_b{nullptr, x.row_stride, 0, cols};
+        i64 position = task.begin, slot = 0, block_col = 0;
+        // A block's indices are asked for while the one before it is multiplied.
+        const auto fetch_indices = [&] {
+            if (position == task.end) return;
+            block_col = job.idx[position], slot = job.perm.or_identity(position);
+            ++position;
+        };
+        fetch_indices();
         Product product{shared};
-        i64 position = task.begin;
-        int inner = 0;
-        const i64 steps = (task.end - task.begin) * ((block_width + K - 1) / K);
+        const i64 steps = (task.end - task.begin) * ((width + K - 1) / K);
         product.add(steps, [&](Window<T>& a, Window<T>& b) {
-            const i64 block_col = job.idx[position], slot = job.perm.or_identity(position);
-            a = {blocks.at(top, inner) + slot * job.value_strides.entry, blocks.row_stride,
-                 job.grid.block_height - top, block_width - inner};
-            b = {x.at(block_col * block_width + inner, left), x.row_stride, block_width - inner,
-                 job.sizes.width - left};
-            inner += K;
-            if (inner >= block_width) inner = 0, ++position;
+            if (next_a.cols <= 0) {
+                next_a.data = blocks.at(top, 0) + slot * job.value_strides.entry;
+                next_b.data = x.at(block_col * width, left);
+                next_a.cols = next_b.rows = width;
+                fetch_indices();
+            }
+            a = next_a, b = next_b;
+            next_a.data += K, next_a.cols -= K;
+            next_b.data += K * x.row_stride, next_b.rows -= K;
         });
-        const Result<T> result = job.result_for(task.row);
-        product.finish([&](int row, int col, const float* sums) {
-            job.template write<8>(result, task.partial, top + row, left + col, sums);
+
+        Result<T> result = job.result_for(task.row);
+        const bool down = task.partial < 0 && result.out.row_stride == 1;
+        if (down) result.out = result.out.transposed(), result.addend = result.addend.transposed();
+        product.finish(down, [&](int row, int col, const float* sums) {
+            row += top;
+            if (row >= height || col >= cols) return;
+            if (task.partial >= 0) return job.template keep<8>(task.partial, row, left + col, sums);
+            const i64 along = down ? row : left + col, end = down ? height : job.sizes.width;
+            result.template write<8>(down ? left + col : row, along, end, sums);
         });
     }
 };
@@ -235,8 +255,8 @@ struct AddParts {
             }
         }
         sum_over_lanes(sum, column_bits, 5);
-        if (lane >> column_bits != 0) return;
-        job.template write<1>(job.result_for(split.row), -1, row, col, sum);
+        if (lane >> column_bits != 0 || col >= job.sizes.width) return;
+        job.result_for(split.row).template write<1>(row, col, job.sizes.width, sum);
     }
 };
 

@@ -84,9 +84,7 @@ def multiply(
     operands = batch.values(values, entry_axes), batch.dense(x)
 
     if tile:
-        strategy = f"TensorCores<{tile}>"
-        tiling = Tiling(ceil_div(width, _TENSOR_CORE_COLUMNS), ceil_div(grid.block_height, tile))
-        threads = (len(plan.parts) + len(view.ptr) - 1) * tiling.row_tiles * THREADS
+        strategy, tiling, threads = _tensor_cores(view, plan, grid, tile, width)
     else:
         fits = all(operand.fits_int(grid.block_width) for operand in operands)
         fast = element.tuned and fits and Index.fit_int(view.idx, view.perm)
@@ -117,6 +115,17 @@ def _is_worth_packing(x: Array, element: Element, entries: int, grid: Grid) -> b
     if abs(x.strides[-1]) > x.itemsize:
         return 4 * entries >= block_cols  # Each element would cost a sector of its own.
     return element.vector > 1 and entries >= 4 * block_cols
+
+
+def _tensor_cores(
+    view: View, plan: RowPlan, grid: Grid, tile: int, width: int
+) -> tuple[str, Tiling, int]:
+    """The strategy, tiling and thread count of a product on tensor cores."""
+    column_tiles = ceil_div(width, _TENSOR_CORE_COLUMNS)
+    row_tiles, column_bits = ceil_div(grid.block_height, tile), bits_for(column_tiles, 2)
+    tasks = len(plan.parts) + len(view.ptr) - 1
+    tiling = Tiling(ceil_div(column_tiles, 1 << column_bits), row_tiles, column_bits)
+    return f"TensorCores<{tile}>", tiling, tasks * row_tiles * THREADS << column_bits
 
 
 def _teams(

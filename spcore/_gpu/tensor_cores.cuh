@@ -10,7 +10,8 @@ using Line = Bits<16>;  // eight elements
 // Rows start on a line, and a line that `cols` cuts is padded with zeros.
 template <class T> struct Window {
     const T* data;
-    i64 row_stride, rows, cols;
+    i64 row_stride;
+    int rows, cols;
 };
 
 template <int ROWS, int COLS> struct SharedTile {
@@ -18,19 +19,21 @@ template <int ROWS, int COLS> struct SharedTile {
     Line lines[ROWS * LINES];
 
     // Lines are permuted within their row, so that one column of eight rows covers all banks.
-    __device__ Line* at(int row, int line) {
-        int shift = LINES >= 8 ? row % 8 : row * LINES / 8 % LINES;
+    __device__ Line* at(u32 row, u32 line) {
+        u32 shift = LINES >= 8 ? row % 8 : row * LINES / 8 % LINES;
         return &lines[row * LINES + (line ^ shift)];
     }
 
     template <int BLOCK_THREADS, class T> __device__ void start_copy(Window<T> from) {
+        constexpr int ROWS_AT_ONCE = BLOCK_THREADS / LINES;
+        const int top = threadIdx.x / LINES, line = threadIdx.x % LINES;
+        const int rows = line * 8 < from.cols ? from.rows - top : 0;
+        const T* source = from.data + top * from.row_stride + line * 8;
+        if (ROWS_AT_ONCE > ROWS && top >= ROWS) return;
 #pragma unroll
-        for (int first = 0; first < ROWS * LINES; first += BLOCK_THREADS) {
-            u32 number = first + threadIdx.x, row = number / LINES, line = number % LINES;
-            if (ROWS * LINES % BLOCK_THREADS != 0 && row >= ROWS) break;
-            bool present = row < from.rows && line * 8 < from.cols;
-            const T* source = present ? from.data + row * from.row_stride + line * 8 : from.data;
-            ptx::start_copy(at(row, line), source, present);
+        for (int row = 0; row < ROWS; row += ROWS_AT_ONCE) {
+            ptx::start_copy(at(top + row, line), source, row < rows);
+            source += ROWS_AT_ONCE * from.row_stride;
         }
     }
 };
@@ -50,7 +53,7 @@ struct TileProduct {
 
     union Shared {
         Stage stages[STAGES];
-        float slabs[WARPS_DOWN * WARPS_ACROSS][16][WARP_COLS + 8];
+        float slabs[WARPS_DOWN * WARPS_ACROSS][16][WARP_COLS + 1];  // odd, to spread over banks
     };
 
     Shared& shared;
@@ -112,9 +115,9 @@ struct TileProduct {
         }
     }
 
-    // Calls write(row, col, eight sums) all over the tile. A lane's sums lie in scattered pairs,
-    // so they pass through shared memory to be written in whole lines.
-    template <class Write> __device__ void finish(Write write) {
+    // Calls write(row, col, sums) all over the tile, with eight sums that run across from there, or
+    // down. A lane's own lie in scattered pairs, so they pass through shared memory to form lines.
+    template <class Write> __device__ void finish(bool down, Write write) {
         __syncthreads();  // The slabs overlay stages that other warps may still be reading.
         auto& slab = shared.slabs[warp];
 #pragma unroll
@@ -129,8 +132,12 @@ struct TileProduct {
             __syncwarp();
 #pragma unroll 1
             for (int first = 8 * lane; first < 16 * WARP_COLS; first += 8 * 32) {
-                int row = first / WARP_COLS, col = first % WARP_COLS;
-                write(top + 16 * i + row, left + col, &slab[row][col]);
+                const int row = down ? first % 16 : first / WARP_COLS;
+                const int col = down ? first / 16 : first % WARP_COLS;
+                float line[8];
+#pragma unroll
+                for (int e = 0; e < 8; ++e) line[e] = slab[row + e * down][col + e * !down];
+                write(top + 16 * i + row, left + col, line);
             }
             __syncwarp();  // The next rows overwrite the slab.
         }
