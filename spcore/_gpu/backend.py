@@ -1,7 +1,9 @@
 """The functions of this package, tied to one device."""
 
 import functools
+import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import cupy
@@ -9,10 +11,12 @@ import cupy
 from spcore._gpu import merge, moves, reductions, sddmm, selection, spmm, structure
 
 
-def _on_device(function: Callable[..., Any]) -> Callable[..., Any]:
+def _on_device(function: Callable[..., Any], *, indices: bool = False) -> Callable[..., Any]:
+    """A method that calls ``function`` on the backend's device, and its caller's stream."""
+
     @functools.wraps(function)
     def method(backend: "CudaBackend", *args: Any, **options: Any) -> Any:
-        with backend.current():
+        with backend.current() if indices else cupy.cuda.Device(backend.number):
             return function(*args, **options)
 
     return method
@@ -31,20 +35,31 @@ class CudaBackend:
                 f"cuda:{number} has compute capability {capability / 10}, but spcore needs 8.0"
             )
 
-    def current(self) -> cupy.cuda.Device:
+    def current(self) -> AbstractContextManager[Any]:
+        torch = sys.modules.get("torch")
+        # Indices may come from, and go to, a stream of torch's that CuPy's default ignores.
+        if (
+            torch is not None
+            and torch.cuda.is_initialized()
+            and torch.cuda.current_stream(self.number).cuda_stream != 0
+            and cupy.cuda.get_current_stream(self.number).ptr == 0
+        ):
+            from spcore._torch.cuda import between_streams
+
+            return between_streams(torch.device("cuda", self.number))
         # A Device remembers the one before it, so threads must not share it.
         return cupy.cuda.Device(self.number)
 
     empty = _on_device(cupy.empty)
 
-    adopt = _on_device(structure.adopt)
-    compress = _on_device(structure.compress)
-    expand = _on_device(structure.expand)
-    flag_largest = _on_device(selection.flag_largest)
-    sift = _on_device(selection.sift)
-    merge_segments = _on_device(merge.merge_segments)
-    search = _on_device(structure.search)
-    sort_segments = _on_device(structure.sort_segments)
+    adopt = _on_device(structure.adopt, indices=True)
+    compress = _on_device(structure.compress, indices=True)
+    expand = _on_device(structure.expand, indices=True)
+    flag_largest = _on_device(selection.flag_largest, indices=True)
+    sift = _on_device(selection.sift, indices=True)
+    merge_segments = _on_device(merge.merge_segments, indices=True)
+    search = _on_device(structure.search, indices=True)
+    sort_segments = _on_device(structure.sort_segments, indices=True)
 
     extreme_places = _on_device(reductions.extreme_places)
     extreme_products = _on_device(reductions.extreme_products)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 import cupy
 import numpy as np
@@ -33,3 +34,17 @@ def torch_context(device: torch.device) -> AbstractContextManager[None]:
 
     stream = torch.cuda.current_stream(device).cuda_stream
     return _gpu.foreign_context(device.index, stream, allocate)
+
+
+@contextmanager
+def between_streams(device: torch.device) -> Iterator[None]:
+    """Work on torch's current stream, in order with the default stream, which CuPy is on."""
+    current, default = torch.cuda.current_stream(device), torch.cuda.default_stream(device)
+    with torch_context(device):
+        # A graph cannot wait for the default stream, and only torch's operands are in it.
+        ordered = not torch.cuda.is_current_stream_capturing()
+        if ordered:
+            current.wait_stream(default)
+        yield
+        if ordered:
+            default.wait_stream(current)
