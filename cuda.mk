@@ -4,9 +4,16 @@ STANDIN = PYTHONPATH=tests/cuda/standin
 # AddressSanitizer must be loaded first, and needs the C++ library at hand for exceptions.
 SANITIZED = ASAN_OPTIONS=detect_leaks=0 \
 	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)"
+# These load NVRTC and torch, which the sanitizer would only slow down.
+UNSANITIZED_TESTS = tests/cuda/test_compile.py tests/cuda/test_torch.py
 
 # Needs no GPU: compiles every kernel with NVRTC, then runs them on the host emulator.
 test-cuda: dev
-	$(STANDIN) $(PYTHON) -m pytest -q tests/cuda/test_compile.py
+	$(STANDIN) $(PYTHON) -m pytest -q $(UNSANITIZED_TESTS)
 	$(STANDIN) $(SANITIZED) $(PYTHON) -m pytest -q --capture=sys tests/cuda \
-		--ignore=tests/cuda/test_compile.py
+		$(addprefix --ignore=,$(UNSANITIZED_TESTS))
+
+# Needs a GPU, and a Python that has CuPy and torch. It installs nothing.
+GPU_PYTHON ?= python3
+gpu-check:
+	$(GPU_PYTHON) tests/cuda/gpu_check.py $(if $(DATA),--data $(DATA)/matrices)

@@ -3,11 +3,19 @@
 import cupy
 import numpy as np
 import pytest
-from cuda_cases import FLOATS, HALVES, assert_rounded, at_entries, exact, numbers, random_array
 
 import spcore as sp
 from spcore._gpu import launch, row_plan, spmm
 from spcore._primitives.products import sddmm
+from tests.cuda.cuda_cases import (
+    FLOATS,
+    HALVES,
+    assert_rounded,
+    at_entries,
+    exact,
+    numbers,
+    random_array,
+)
 
 ARRANGEMENTS = {
     "rows": lambda x: cupy.asarray(x),
@@ -81,6 +89,15 @@ def test_tensor_cores(rng, launched, dtype, blocksize):
     for depth in (0, 5, 168):
         check_sddmm(rng, A, depth)
     assert sum("TensorCores" in variant for variant in launched) == 5
+
+
+@pytest.mark.parametrize("rows", [9, 650])
+def test_tensor_cores_with_the_dense_operand_first(rng, monkeypatch, rows):
+    monkeypatch.setattr(row_plan, "SHORTEST_PART", 3)
+    A, dense = random_array(rng, [5, 1], 2, "float16", (20, 16))
+    x, addend = numbers(rng, (rows, 32), A.dtype), numbers(rng, 40, A.dtype)
+    result = sp.addmm(cupy.asarray(addend), cupy.asarray(x), A.T)
+    assert_rounded(result, exact(x) @ dense.T + exact(addend), A.dtype)
 
 
 def test_tensor_cores_on_split_rows(rng, monkeypatch):

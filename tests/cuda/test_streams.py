@@ -3,9 +3,10 @@
 import cupy
 import numpy as np
 import pytest
-from cuda_cases import needs_gpu, numbers, random_array
 
 import spcore as sp
+from spcore import _gpu
+from tests.cuda.cuda_cases import needs_gpu, numbers, random_array
 
 
 @pytest.fixture(params=[("float32", (1, 1)), ("float32", (3, 2)), ("float16", (16, 16))], ids=str)
@@ -40,6 +41,25 @@ def test_a_step_is_captured(problem):
             graph = stream.end_capture()
         graph.launch()
         assert_same_bits(results, expected)
+
+
+def test_a_foreign_context_supplies_stream_and_memory(problem):
+    _, step = problem
+    expected, stream, blocks = step(), cupy.cuda.Stream(), []
+    # Allocated ahead, since inside the context CuPy would ask this very allocator.
+    arena = cupy.empty(1 << 22, "uint8")
+
+    def allocate(size):
+        assert cupy.cuda.get_current_stream().ptr == stream.ptr
+        start = sum(blocks)
+        blocks.append(size + -size % 256)
+        assert sum(blocks) <= arena.size
+        return arena.data.ptr + start, arena
+
+    with _gpu.foreign_context(0, stream.ptr, allocate):
+        results = step()
+    assert_same_bits(results, expected)
+    assert all(0 <= x.data.ptr - arena.data.ptr < arena.size for x in results)
 
 
 @needs_gpu

@@ -51,23 +51,25 @@ def to_host(argument, uploads=False):
 
 
 @functools.cache
-def _signature(parameters):
-    return inspect.signature(eval(f"lambda {parameters}: 0"))
+def _first_parameter(parameters, positional, keywords):
+    """Raise unless a call of this form fits the parameters."""
+    signature = inspect.signature(eval(f"lambda {parameters}: 0"))
+    signature.bind(*range(positional), **dict.fromkeys(keywords))
+    return next(iter(signature.parameters), None)
 
 
 def forward(name, function, parameters):
     """``function`` of NumPy, taking only device arrays and the parameters that CuPy's has."""
 
     def call(*args, **kwargs):
-        bound = _signature(parameters).bind(*args, **kwargs).arguments
-        first = next(iter(bound), None)
-        if first in ("a", "x", "keys", "condition") and isinstance(bound[first], list | tuple):
-            raise TypeError(f"{name} needs a cupy.ndarray, not a {type(bound[first]).__name__}")
+        first = _first_parameter(parameters, len(args), tuple(kwargs))
+        if first in ("a", "x", "keys", "condition") and args and isinstance(args[0], list | tuple):
+            raise TypeError(f"{name} needs a cupy.ndarray, not a {type(args[0]).__name__}")
         if name in ("sort", "argsort"):
             if kwargs.get("kind") not in (None, "stable"):
                 raise ValueError("kind can only be None or 'stable'")
             kwargs["kind"] = "stable"
-        if name in SYNCHRONISING or isinstance(bound.get("repeats"), ndarray):
+        if name in SYNCHRONISING or (name == "repeat" and isinstance(args[-1], ndarray)):
             cuda.synchronise(name)
         hosts = to_host(args)
         result = function(*hosts, **{key: to_host(value) for key, value in kwargs.items()})
@@ -92,9 +94,12 @@ class ndarray:
     __array_priority__ = 100
 
     def __init__(self, shape, dtype=float, memptr=None, strides=None, order="C"):
-        if memptr is not None or strides is not None:
-            raise NotImplementedError("the stand-in cannot wrap foreign memory")
+        if memptr is not None:
+            self._host = np.ndarray(shape, dtype, memptr.buffer, strides=strides, order=order)
+            return
         self._host = np.empty(shape, dtype, order)
+        if cuda.allocators:
+            self.__init__(shape, dtype, cuda.allocators[-1](self.nbytes), order=order)
         # NaN, or -1, for whoever reads what nothing has written.
         self._host.reshape(-1, order="A").view(np.uint8)[:] = 0xFF
 

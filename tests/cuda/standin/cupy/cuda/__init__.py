@@ -1,12 +1,13 @@
 """Streams and allocators. Work runs at once, so a stream only knows whether it is captured."""
 
 import contextlib
+import ctypes
 from types import SimpleNamespace
 
 from . import runtime
 from .device import Device
 
-__all__ = ["Device", "Stream", "get_current_stream", "runtime", "using_allocator"]
+__all__ = ["Device", "runtime"]
 
 
 class Stream:
@@ -47,7 +48,7 @@ class Stream:
 _streams = [Stream(null=True)]
 
 
-def get_current_stream():
+def get_current_stream(device_id=-1):
     return _streams[-1]
 
 
@@ -57,6 +58,25 @@ def synchronise(cause):
         raise runtime.CUDARuntimeError(f"cudaErrorStreamCaptureUnsupported: {cause} synchronises")
 
 
+class UnownedMemory:
+    def __init__(self, ptr, size, owner, device_id=-1):
+        self.buffer = (ctypes.c_char * size).from_address(ptr)
+        self.buffer.owner = owner
+
+
+class MemoryPointer:
+    def __init__(self, mem, offset):
+        self.buffer = memoryview(mem.buffer)[offset:]
+
+
+allocators = []
+
+
 @contextlib.contextmanager
-def using_allocator(allocator=None):
-    yield
+def using_allocator(allocator):
+    """Only ``empty`` calls the allocator here."""
+    allocators.append(allocator)
+    try:
+        yield
+    finally:
+        allocators.pop()
