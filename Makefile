@@ -21,7 +21,7 @@ test-cpu: dev
 lint: dev
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
-	$(VENV)/bin/cython-lint $(filter-out %.h,$(KERNELS))
+	PATH="$(VENV)/bin:$$PATH" cython-lint $(filter-out %.h,$(KERNELS))
 	$(VENV)/bin/mypy
 
 bench: dev
