@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from ml_dtypes import bfloat16
 
 import spcore as sp
+from spcore._kernels.plan import FORCED_STRATEGIES
 from tests.table import LAYOUTS, Case, Maker, assert_matches, dense, stored
 from tests.table.cases import BATCHES, DTYPES, HALVES, ORDERS
 
@@ -133,6 +134,26 @@ def test_threads_change_no_bit(layout, width, set_threads):
         set_threads(threads)
         for result, expected in zip(results(), serial, strict=True):
             np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("taken", [True, False])
+@pytest.mark.parametrize("strategy", ["pack", "prefetch", "scatter", "shorthand", "tiles"])
+@pytest.mark.parametrize("dtype", COMPUTED, ids=str)
+def test_each_strategy(strategy, taken, dtype, monkeypatch):
+    monkeypatch.setitem(FORCED_STRATEGIES, strategy, taken)
+    make = Maker(Case("bsr", dtype))
+    runs = make.sparse((30, 700), blocksize=(2, 7))
+    far_apart = uneven(make, (80, 70_000)).coalesce()
+    for A in (runs, runs.asformat("csr"), runs.asformat("csc"), far_apart):
+        # Whole numbers add up exactly in any order, so every strategy must give the same bits.
+        A = A.with_values(A.values.round())
+        S, equal = A.to_scipy(), np.testing.assert_array_equal
+        x, y = make.dense(A.shape[1], 5).round(), make.dense(A.shape[0], 5).round()
+        equal(A @ x, S @ x)
+        equal(sp.addmm(y[:, 0], A, x[:, 0], alpha=2), y[:, 0] + 2 * (S @ x[:, 0]))
+        equal(y[:, 0] @ A, y[:, 0] @ S)
+        sampled = sp.sampled_addmm(A, y, x.T, beta=0).asformat("coo")
+        equal(sampled.values, (y[sampled.row] * x[sampled.col]).sum(axis=1))
 
 
 def test_a_dense_factor_larger_than_the_cache():

@@ -119,7 +119,10 @@ cdef void expand_share(Segments* job, Py_ssize_t share, Index* numbers) noexcept
 def sort_segments(cnp.ndarray ptr, cnp.ndarray idx, cnp.ndarray perm):
     cdef Segments job = segments_of(ptr)
     job.idx, job.perm = indices_of(idx), indices_of(perm)
-    if all_sorted(&job, <int64_t*>idx.data) if job.idx.wide else all_sorted(&job, <int32_t*>idx.data):
+    if (
+        all_sorted(&job, <int64_t*>idx.data) if job.idx.wide
+        else all_sorted(&job, <int32_t*>idx.data)
+    ):
         return idx, perm
     cdef int workers = workers_for(20.0 * idx.size)
     new_idx, new_perm = np.empty_like(idx), np.empty_like(idx)
@@ -187,7 +190,8 @@ cdef struct Grouping:
 def compress(cnp.ndarray keys, cnp.ndarray idx, Py_ssize_t segments):
     """A counting sort, in as many parts as there are threads and memory for their counts."""
     cdef Grouping job
-    job.keys, job.idx, job.size, job.segments = indices_of(keys), indices_of(idx), keys.size, segments
+    job.keys, job.idx = indices_of(keys), indices_of(idx)
+    job.size, job.segments = keys.size, segments
     job.parts = max(1, min(workers_for(4.0 * job.size), job.size // (segments + 1)))
     cdef cnp.ndarray ptr = np.empty(segments + 1, np.int64)
     cdef cnp.ndarray cursors = np.zeros((job.parts, segments), keys.dtype)

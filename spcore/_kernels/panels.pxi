@@ -35,16 +35,24 @@ cdef cnp.ndarray describe_panels(
         rows, cols = cols, rows
     cdef Py_ssize_t size = cnp.PyArray_ITEMSIZE(x)
     panels.width = width = max(1, min(width, cols))
-    panels.count, panels.step, panels.panel_step = ceil_div(cols, width), first.row_stride // size, width
+    panels.count = ceil_div(cols, width)
+    panels.step, panels.panel_step = first.row_stride // size, width
 
     cdef bint readable = first.kind < FLOAT16 and (first.col_stride == size or cols == 1)
     if cols == 1 and rows > 1:
         readable &= first.row_stride == size
     cdef Py_ssize_t alignment = min(padded_bytes(width * size), <Py_ssize_t>CACHE_LINE)
     cdef bint tidy = panels.count == 1 and (<size_t>first.data | first.row_stride) % alignment == 0
-    if readable and (tidy or reuse < PACK_FROM_REUSE or rows * cols * size < 8192):
+    cdef bint pays = not tidy and reuse >= PACK_FROM_REUSE and rows * cols * size >= 8192
+    if readable and not choose("pack", pays):
         return x
     return pack(panels, batch, x.swapaxes(-1, -2) if transposed else x)
+
+
+cdef inline char* first_panel(
+    const Panels* panels, const Batch* batch, Py_ssize_t shared, Py_ssize_t own
+) noexcept nogil:
+    return matrix_at(&panels.operand, batch, shared, own).data
 
 
 cdef inline Py_ssize_t padded_bytes(Py_ssize_t size) noexcept nogil:
@@ -105,10 +113,10 @@ cdef void pack_rows(Packing* job, Py_ssize_t task, Number* target) noexcept nogi
         )
 
 
-cdef inline Py_ssize_t even_width(Py_ssize_t cols, Py_ssize_t size, int most_vectors) noexcept nogil:
-    """The width, in whole vectors, that cuts ``cols`` numbers into the fewest and evenest panels."""
+cdef inline Py_ssize_t even_width(Py_ssize_t cols, Py_ssize_t size, int most) noexcept nogil:
+    """The width that cuts ``cols`` numbers into even panels of at ``most`` so many vectors."""
     cdef Py_ssize_t lanes = VECTOR_BYTES // size, vectors = max(ceil_div(cols, lanes), 1)
-    return lanes * ceil_div(vectors, ceil_div(vectors, most_vectors))
+    return lanes * ceil_div(vectors, ceil_div(vectors, most))
 
 
 cdef inline int set_tail(Prefix* tail, Py_ssize_t size) noexcept nogil:

@@ -21,6 +21,7 @@ cdef class Plan:
     cdef void order_rows(self, const int64_t* ptr, Span span) noexcept
 
 
+cdef bint choose(str strategy, bint favoured) except -1
 cdef Plan plan_rows(view, pattern)
 cdef Plan plan_entries(pattern)
 

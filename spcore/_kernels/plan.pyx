@@ -17,6 +17,9 @@ cdef enum:
     LEAST_PIECE_ELEMENTS = 4096
     LENGTH_CLASSES = 64
 
+cdef dict forced = {}
+FORCED_STRATEGIES = forced  # tests set one to True or False
+
 
 cdef class Plan:
     """Spans that cover every row of ``ptr`` once and never cross from one matrix to the next."""
@@ -81,6 +84,11 @@ cdef class Plan:
             length = min(ptr[i + 1] - ptr[i], LENGTH_CLASSES - 1)
             order[starts[length]] = <uint16_t>i
             starts[length] += 1
+
+
+cdef bint choose(str strategy, bint favoured) except -1:
+    """Whether to take a strategy that would give the right result either way."""
+    return forced.get(strategy, favoured) if forced else favoured
 
 
 cdef Plan plan_rows(view, pattern):

@@ -1,4 +1,4 @@
-# Rows of single entries times one panel, or times a vector.
+# Rows of single entries times one panel.
 
 cdef enum:
     ROW_VECTORS = 8  # the widest panel: its sums stay in registers for a whole row
@@ -23,9 +23,7 @@ cdef struct Rows:
 cdef void scalar_rows(const Rows* rows, const Number* values, const Index* idx) noexcept nogil:
     cdef Prefix tail
     cdef int vectors = set_tail(&tail, rows.cols * sizeof(Number))
-    if rows.cols == 1 and rows.x_step == 1:
-        rows_times_vector(rows, values, idx)
-    elif vectors == 1:
+    if vectors == 1:
         rows_times_panel(1, 4, rows, values, idx, tail)
     elif vectors == 2:
         rows_times_panel(2, 2, rows, values, idx, tail)
@@ -91,22 +89,3 @@ cdef inline void prefetch_row(const void* row, Py_ssize_t vectors) noexcept nogi
     cdef Py_ssize_t line
     for line in range(ceil_div(vectors * VECTOR_BYTES, CACHE_LINE)):
         prefetch(<const char*>row + line * CACHE_LINE)
-
-
-cdef void rows_times_vector(const Rows* rows, const Number* values, const Index* idx) noexcept nogil:
-    cdef Number sums[4]
-    cdef const Number* x = <const Number*>rows.x
-    cdef Py_ssize_t i, j, row, entry, stop
-    for i in range(rows.count):
-        row = rows.order[i]
-        entry, stop = rows.ptr[row], rows.ptr[row + 1]
-        for j in range(4):
-            sums[j] = 0
-        while entry + 4 <= stop:
-            for j in range(4):
-                sums[j] += times(values[entry + j], x[idx[entry + j]])
-            entry += 4
-        for j in range(3):
-            if entry + j < stop:
-                sums[j] += times(values[entry + j], x[idx[entry + j]])
-        (<Number*>rows.y)[row * rows.y_step] = (sums[0] + sums[1]) + (sums[2] + sums[3])

@@ -15,9 +15,8 @@ cdef struct Sddmm:
     Py_ssize_t span_count
     Py_ssize_t rows, depth, cols  # of one matrix: rows x depth times depth x cols
     Py_ssize_t height, width  # of a block
-    bint as_tiles, prefetches
-    char* scratch  # a span's products for each worker, unless they go straight to out
-    Py_ssize_t scratch_bytes
+    bint as_tiles, prefetches, by_columns
+    Scratch scratch  # for a span's products, unless they go straight to out
 
 
 def sddmm(
@@ -44,7 +43,9 @@ def sddmm(
 
     cdef double products = <double>cnp.PyArray_SIZE(out) * job.depth
     cdef double reuse = products / max(cnp.PyArray_SIZE(right), 1)
-    job.as_tiles = job.depth == 0 or job.width > 1 and 2 * job.width * size > VECTOR_BYTES
+    job.as_tiles = job.depth == 0 or choose(
+        "tiles", job.width > 1 and 2 * job.width * size > VECTOR_BYTES
+    )
     # The factor that follows the stored order is read in sequence, and gains nothing from packing.
     cdef bint by_columns = pattern.transposed
     left = describe_panels(
@@ -53,22 +54,24 @@ def sddmm(
     if job.as_tiles:
         right = describe_panels(&job.right, &job.batch, right, False, job.width, reuse)
     else:
-        right = describe_panels(&job.right, &job.batch, right, True, job.depth, reuse * (not by_columns))
-    job.prefetches = (job.rows if by_columns else job.cols) * job.depth * size > PREFETCH_FROM_BYTES
+        reuse *= not by_columns
+        right = describe_panels(&job.right, &job.batch, right, True, job.depth, reuse)
+    cdef Py_ssize_t scattered = (job.rows if by_columns else job.cols) * job.depth * size
+    job.prefetches = choose("prefetch", scattered > PREFETCH_FROM_BYTES)
+    job.by_columns = by_columns
 
     cdef int workers = workers_for(products * size / VECTOR_BYTES + 4.0 * cnp.PyArray_SIZE(out))
-    cdef cnp.ndarray scratch
-    job.scratch = NULL
-    job.scratch_bytes = 0
-    if not job.scaling.plain or kind >= FLOAT16:
-        scratch = empty((workers, plan.most_entries * job.height * job.width + 16), dtype)
-        job.scratch, job.scratch_bytes = scratch.data, scratch.strides[0]
+    cdef Py_ssize_t staged = plan.most_entries * job.height * job.width
+    scratch = make_scratch(
+        &job.scratch, workers, 0 if job.scaling.plain and kind < FLOAT16 else staged, dtype
+    )
     parallel_for(sddmm_task, &job, job.batch.shared_count * job.span_count, workers)
+    del scratch
 
 
 cdef void sddmm_task(void* argument, Py_ssize_t task, int worker) noexcept nogil:
     cdef Sddmm* job = <Sddmm*>argument
-    cdef char* scratch = job.scratch + worker * job.scratch_bytes
+    cdef char* scratch = job.scratch.data + worker * job.scratch.step
     cdef Kind kind = compute_kind(job.out.first.kind)
     if kind == FLOAT32:
         sample_span(job, task, <float*>scratch)
@@ -90,8 +93,8 @@ cdef void sample_span(Sddmm* job, Py_ssize_t task, Number* scratch) noexcept nog
     out.data += span.start * job.out.entry_stride
     addend.data += span.start * job.addend.entry_stride
     cdef Number* products = scratch if scratch else <Number*>out.data
-    cdef Number* left = <Number*>matrix_at(&job.left.operand, &job.batch, shared, span.matrix).data
-    cdef Number* right = <Number*>matrix_at(&job.right.operand, &job.batch, shared, span.matrix).data
+    cdef const Number* left = <Number*>first_panel(&job.left, &job.batch, shared, span.matrix)
+    cdef const Number* right = <Number*>first_panel(&job.right, &job.batch, shared, span.matrix)
 
     left -= span.matrix * job.rows * job.left.step  # the coordinates are folded
     if job.as_tiles:
@@ -146,6 +149,7 @@ cdef void sample_dots(
     cdef Py_ssize_t left_step = job.left.step, right_step = job.right.step
     cdef Py_ssize_t entry, i, j, row, col, count = 0
     cdef Indices rows = job.row, cols = job.col
+    cdef Py_ssize_t vectors = min(ceil_div(job.depth * sizeof(Number), VECTOR_BYTES), 8)
     if job.height * job.width == 1:
         entry = span.start
         while entry < span.stop:
@@ -153,6 +157,9 @@ cdef void sample_dots(
             for i in range(count):
                 lefts[i] = left + index_at(rows, entry + i) * left_step
                 rights[i] = right + index_at(cols, entry + i) * right_step
+            if job.prefetches:
+                for i in range(count):
+                    prefetch_row(lefts[i] if job.by_columns else rights[i], vectors)
             dot_group(job, &lefts[0], &rights[0], count, products + entry - span.start)
             entry += count
         return

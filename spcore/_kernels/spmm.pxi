@@ -16,10 +16,11 @@ cdef struct Spmm:
     const Py_ssize_t* piece_spans
     Py_ssize_t span_count, pieces
     Py_ssize_t rows, depth, cols  # of one matrix: rows x depth times depth x cols
-    bint gathers_values, writes_directly, adding_pieces
+    const Columns* columns  # of each span, if there is a shorthand
+    bint times_vector, gathers_values, writes_directly, adding_pieces
     # Each worker has room for a span's values, and then for its share of a panel of the result.
-    char* scratch
-    Py_ssize_t scratch_bytes, gathered_size
+    Scratch scratch
+    Py_ssize_t gathered_size
     char* partials
 
 
@@ -28,13 +29,10 @@ def spmm(
     *, alpha=1, beta=1, bint transposed=False,
 ):
     cdef Spmm job
-    view = pattern.row_view
-    cdef Plan plan = plan_rows(view, pattern)
     cdef Kind kind = kind_of(out)
-    cdef cnp.dtype dtype = compute_dtype(kind)
-    cdef Py_ssize_t size = dtype.itemsize, entries = pattern.slots, height, width
-    height, width = pattern.blocksize
-    cdef bint blocks = height * width > 1
+    cdef Py_ssize_t size = compute_dtype(kind).itemsize, entries = pattern.slots
+    job.whole.height, job.whole.width = pattern.blocksize
+    cdef Py_ssize_t area = job.whole.height * job.whole.width
     job.rows, job.depth = pattern.shape
     job.cols = out.shape[out.ndim - 1 - transposed]
 
@@ -47,55 +45,78 @@ def spmm(
         flip(&job.addend.first)
         flip(&job.out.first)
     describe_scaling(&job.scaling, alpha, beta, addend, kind)
-    cdef double products = <double>job.batch.shared_count * entries * height * width * job.cols
+    cdef double products = <double>job.batch.shared_count * entries * area * job.cols
     x = describe_panels(
         &job.x, &job.batch, x, transposed,
-        even_width(job.cols, size, TILE_VECTORS if blocks else ROW_VECTORS),
+        even_width(job.cols, size, TILE_VECTORS if area > 1 else ROW_VECTORS),
         products / max(cnp.PyArray_SIZE(x), 1),
     )
+    job.gathers_values = kind >= FLOAT16 or (
+        area == 1 and entries > 1 and job.values.entry_stride != size
+    )
+    job.times_vector = area == 1 and job.cols == 1 and job.x.step == 1
 
+    cdef dict plans = pattern.storage.plans
+    cdef bint reused = "multiplied" in plans
+    plans["multiplied"] = True
+    if (
+        job.times_vector and job.batch.ndim == 0 and not job.gathers_values
+        and choose("scatter", not pattern.in_row_order)
+    ):
+        scatter_product(&job, pattern)
+    else:
+        cycles = products * size / VECTOR_BYTES + 2.0 * products / job.cols
+        multiply_rows(&job, pattern, reused, workers_for(cycles + cnp.PyArray_NBYTES(out) / 8.0))
+
+
+cdef int multiply_rows(Spmm* job, pattern, bint reused, int workers) except -1:
+    view = pattern.row_view
+    cdef Plan plan = plan_rows(view, pattern)
     job.spans, job.span_count = plan.spans.data(), plan.spans.size()
     job.piece_spans, job.pieces = plan.piece_spans.data(), plan.piece_spans.size()
-    job.whole.ptr = <int64_t*>(<cnp.ndarray>view.ptr).data
-    job.whole.order = <uint16_t*>plan.order.data
-    job.whole.idx, job.whole.perm = indices_of(view.idx), indices_of(view.perm)
-    job.whole.height, job.whole.width, job.whole.x_step = height, width, job.x.step
-    job.whole.prefetch_until = 0
-    if job.depth * job.x.width * size > PREFETCH_FROM_BYTES:
-        job.whole.prefetch_until = max(entries - 2 * PREFETCH_AHEAD, 0)
-    job.gathers_values = kind >= FLOAT16 or not blocks and (
-        job.whole.perm.data or entries > 1 and job.values.entry_stride != size
-    )
+    cdef Rows* rows = &job.whole
+    rows.ptr, rows.order = <int64_t*>(<cnp.ndarray>view.ptr).data, <uint16_t*>plan.order.data
+    rows.idx, rows.perm, rows.x_step = indices_of(view.idx), indices_of(view.perm), job.x.step
+
+    cdef Kind kind = job.out.first.kind
+    cdef cnp.dtype dtype = compute_dtype(kind)
+    cdef Py_ssize_t size = dtype.itemsize, area = rows.height * rows.width
+    rows.prefetch_until = 0
+    if choose("prefetch", job.depth * job.x.width * size > PREFETCH_FROM_BYTES):
+        rows.prefetch_until = max(<Py_ssize_t>pattern.slots - 2 * PREFETCH_AHEAD, 0)
+    job.columns = NULL
+    if job.times_vector and choose("shorthand", reused):
+        # Runs need masked loads, which the baseline lacks.
+        longest_run = VECTOR_BYTES // size if VECTOR_BYTES > 16 else 0
+        job.columns = shorthand_of(view, plan, longest_run).spans.data()
+    job.gathers_values |= area == 1 and rows.perm.data != NULL
     job.writes_directly = job.scaling.plain and kind < FLOAT16 and (
         job.out.first.col_stride == size or job.cols == 1
     )
 
-    cdef double cycles = products * size / VECTOR_BYTES + 2.0 * products / job.cols
-    cdef int workers = workers_for(cycles + cnp.PyArray_NBYTES(out) / 8.0)
-    job.gathered_size = plan.most_entries * height * width if job.gathers_values else 0
-    job.gathered_size += -job.gathered_size & 15
-    cdef Py_ssize_t staged = 0 if job.writes_directly else plan.most_rows * height * job.x.width
-    cdef cnp.ndarray scratch, partials
-    job.scratch = NULL
-    job.scratch_bytes = 0
-    if job.gathered_size + staged:
-        scratch = empty((workers, job.gathered_size + staged + 16 - staged % 16), dtype)
-        job.scratch, job.scratch_bytes = scratch.data, scratch.strides[0]
+    job.gathered_size = ceil_div(plan.most_entries * area, 16) * 16 if job.gathers_values else 0
+    cdef Py_ssize_t staged = 0
+    if not job.writes_directly:
+        staged = plan.most_rows * rows.height * job.x.width
+    scratch = make_scratch(&job.scratch, workers, job.gathered_size + staged, dtype)
+    cdef cnp.ndarray partials
     if job.pieces:
-        partials = empty((job.batch.shared_count, job.pieces, height, job.cols), dtype)
+        partials = empty((job.batch.shared_count, job.pieces, rows.height, job.cols), dtype)
         job.partials = partials.data
 
     job.adding_pieces = False
-    parallel_for(spmm_task, &job, job.batch.shared_count * job.span_count, workers)
+    parallel_for(spmm_task, job, job.batch.shared_count * job.span_count, workers)
     if job.pieces:
         job.adding_pieces = True
         workers = min(workers, workers_for(partials.size))
-        parallel_for(spmm_task, &job, job.batch.shared_count * job.pieces, workers)
+        parallel_for(spmm_task, job, job.batch.shared_count * job.pieces, workers)
+    del scratch
+    return 0
 
 
 cdef void spmm_task(void* argument, Py_ssize_t task, int worker) noexcept nogil:
     cdef Spmm* job = <Spmm*>argument
-    cdef char* scratch = job.scratch + worker * job.scratch_bytes
+    cdef char* scratch = job.scratch.data + worker * job.scratch.step
     cdef Kind kind = compute_kind(job.out.first.kind)
     if kind == FLOAT32:
         spmm_typed(job, task, <float*>scratch)
@@ -113,20 +134,24 @@ cdef inline void spmm_typed(Spmm* job, Py_ssize_t task, Number* scratch) noexcep
     if job.adding_pieces:
         add_pieces(job, task // job.pieces, task % job.pieces, <Number*>job.partials)
     else:
-        multiply_span(job, task // job.span_count, job.spans[task % job.span_count], scratch)
+        multiply_span(job, task // job.span_count, task % job.span_count, scratch)
 
 
-cdef void multiply_span(Spmm* job, Py_ssize_t shared, Span span, Number* scratch) noexcept nogil:
+cdef void multiply_span(
+    Spmm* job, Py_ssize_t shared, Py_ssize_t number, Number* scratch
+) noexcept nogil:
+    cdef Span span = job.spans[number]
     cdef Rows rows = job.whole
     cdef int64_t[2] piece_ptr = [span.start, span.stop]
     rows.ptr = rows.ptr + span.row if span.piece < 0 else piece_ptr
     rows.order, rows.count = rows.order + span.row, span.rows
     cdef const Number* values = span_values(job, shared, span, &rows, scratch)
-    cdef const Number* x = <Number*>matrix_at(&job.x.operand, &job.batch, shared, span.matrix).data
+    cdef const Number* x = <Number*>first_panel(&job.x, &job.batch, shared, span.matrix)
     x -= span.matrix * job.depth * rows.x_step  # the columns are folded
     cdef Matrix out = span_corner(job, &job.out, shared, span)
     cdef Matrix addend = span_corner(job, &job.addend, shared, span)
 
+    cdef Columns columns = job.columns[number] if job.columns else Columns(PLAIN, 0, NULL)
     cdef Py_ssize_t panel, col
     for panel in range(job.x.count):
         col = panel * job.x.width
@@ -142,6 +167,8 @@ cdef void multiply_span(Spmm* job, Py_ssize_t shared, Span span, Number* scratch
 
         if rows.height * rows.width > 1:
             block_rows(&rows, values)
+        elif job.times_vector:
+            vector_rows(&rows, values, columns)
         elif rows.idx.wide:
             scalar_rows(&rows, values, <const int64_t*>rows.idx.data)
         else:
@@ -175,7 +202,8 @@ cdef inline const Number* span_values(
             read_matrix(scratch + entry * area, rows.width, block, rows.height, rows.width)
     elif perm.data:
         for entry in range(span.start, span.stop):
-            read_run(scratch + entry, values.data + index_at(perm, entry) * stride, 0, values.kind, 1)
+            block.data = values.data + index_at(perm, entry) * stride
+            read_run(scratch + entry, block.data, 0, values.kind, 1)
     else:
         read_run(
             scratch + span.start, values.data + span.start * stride, stride, values.kind,
@@ -197,7 +225,9 @@ cdef inline Number* partial_at(
     return partials + (shared * job.pieces + piece) * job.whole.height * job.cols
 
 
-cdef void add_pieces(Spmm* job, Py_ssize_t shared, Py_ssize_t piece, Number* partials) noexcept nogil:
+cdef void add_pieces(
+    Spmm* job, Py_ssize_t shared, Py_ssize_t piece, Number* partials
+) noexcept nogil:
     """Finish a long row, if ``piece`` is its first."""
     cdef const Span* span = &job.spans[job.piece_spans[piece]]
     if span.start != job.whole.ptr[span.row]:

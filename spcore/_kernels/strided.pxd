@@ -47,12 +47,20 @@ cdef struct Indices:
     const void* data  # NULL for 0, 1, 2, ...
     bint wide
 
+# Memory of its own for each worker.
+cdef struct Scratch:
+    char* data
+    Py_ssize_t step
+
 cpdef cnp.ndarray empty(shape, dtype)
+cdef cnp.ndarray make_scratch(Scratch* scratch, int workers, Py_ssize_t size, cnp.dtype dtype)
 cdef cnp.ndarray aligned(cnp.ndarray array)
 cdef Kind kind_of(cnp.ndarray array) noexcept
 cdef cnp.dtype compute_dtype(Kind kind)
 cdef Indices indices_of(cnp.ndarray array) noexcept
-cdef int describe_batch(Batch* batch, tuple kinds, cnp.ndarray array, int trailing, bint values) except -1
+cdef int describe_batch(
+    Batch* batch, tuple kinds, cnp.ndarray array, int trailing, bint values
+) except -1
 cdef void describe_dense(Operand* operand, Batch* batch, cnp.ndarray array, int trailing=*) noexcept
 cdef void describe_values(Operand* operand, Batch* batch, cnp.ndarray array, bint blocks) noexcept
 

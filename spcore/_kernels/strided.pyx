@@ -25,6 +25,17 @@ cpdef cnp.ndarray empty(shape, dtype):
     return np.ndarray(shape, dtype, memory, -<size_t>cnp.PyArray_DATA(memory) % CACHE_LINE)
 
 
+cdef cnp.ndarray make_scratch(Scratch* scratch, int workers, Py_ssize_t size, cnp.dtype dtype):
+    """Room for ``size`` numbers each, if any. Returns its owner, for the caller to keep alive."""
+    scratch[0] = Scratch(NULL, 0)
+    if size == 0:
+        return None
+    cdef Py_ssize_t line = CACHE_LINE // dtype.itemsize
+    cdef cnp.ndarray memory = empty((workers, ceil_div(size, line) * line), dtype)
+    scratch[0] = Scratch(memory.data, memory.strides[0])
+    return memory
+
+
 cdef cnp.ndarray aligned(cnp.ndarray array):
     """``array``, or a copy if its elements do not lie a whole number of elements apart."""
     cdef int axis

@@ -76,6 +76,10 @@ template <class T> struct vec {
   CYTHON_INLINE void store(T* p) const { *(Loose*)p = v; }
   CYTHON_INLINE void add(const vec& x) { v += x.v; }
 
+  template <class Index> CYTHON_INLINE void gather(const T* base, const Index* at) {
+    gather((const Real*)base, at, Places{});
+  }
+
   // These touch no memory past the prefix; the other lanes load as zeros.
   CYTHON_INLINE void load_first(const T* p, const Prefix& prefix) { v = (Raw)prefix.load(p); }
   CYTHON_INLINE void store_first(T* p, const Prefix& prefix) const {
@@ -163,6 +167,12 @@ template <class T> struct vec {
   }
 
  private:
+  // Single loads beat the gather instructions, which are slow on AMD and on patched Intel.
+  template <class Index, size_t... i>
+  CYTHON_INLINE void gather(const Real* base, const Index* at, std::index_sequence<i...>) {
+    v = Raw{base[size_t(at[i / parts]) * parts + i % parts]...};
+  }
+
   // Place i takes place i ^ bit of a; or place i of b where i has that bit, and else of a.
   template <int bit> static CYTHON_INLINE Raw swap(Raw a) { return mix<bit, 0>(a, a, Places{}); }
   template <int bit> static CYTHON_INLINE Raw blend(Raw a, Raw b) { return mix<0, bit>(a, b, Places{}); }

@@ -6,7 +6,8 @@ from libc.stdint cimport INT64_MAX, INT64_MIN, UINT64_MAX
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from spcore._kernels.plan cimport Plan, Span, plan_entries, plan_rows
+from spcore._kernels.plan cimport Plan, Span, choose, plan_entries, plan_rows
+from spcore._kernels.shorthand cimport *
 from spcore._kernels.strided cimport *
 from spcore._kernels.task_runner cimport parallel_for, workers_for
 
@@ -35,6 +36,7 @@ cdef extern from "vector.h" nogil:
         void zero()
         void load(const T* source)
         void load_first(const T* source, Prefix& prefix)
+        void gather(const T* base, ...)
         void store(T* target)
         void store_first(T* target, Prefix& prefix)
         void add(vec[T]& x)
@@ -53,8 +55,10 @@ cdef extern from "vector.h" nogil:
 include "transfer.pxi"
 include "panels.pxi"
 include "scalar_rows.pxi"
+include "vector_rows.pxi"
 include "block_rows.pxi"
 include "spmm.pxi"
+include "scatter_product.pxi"
 include "sddmm.pxi"
 include "reduce.pxi"
 include "softmax.pxi"

@@ -129,6 +129,14 @@ class Pattern:
         major, minor = self.storage.major, self.storage.minor
         return (minor, major) if self.transposed else (major, minor)
 
+    @cached_property
+    def in_row_order(self) -> bool:
+        """Whether the row view is known to have the order of the values, without building it."""
+        if self.form.compressed:
+            return not self.transposed
+        row = self.coordinates[0]
+        return bool((row[1:] >= row[:-1]).all())
+
     @property
     def is_canonical(self) -> bool:
         """Whether the entries are known to be in the layout's sorted order, with no duplicates."""
