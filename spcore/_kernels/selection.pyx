@@ -291,14 +291,16 @@ def flag_largest(cnp.ndarray ptr, cnp.ndarray sizes, Py_ssize_t k):
     )
     parallel_for(rank_task, &job, job.shares, workers_for(20.0 * sizes.shape[0]))
     cdef Py_ssize_t segment, start, length
+    cdef uint8_t* first
     for segment in range(job.count):
         start, length = job.ptr[segment], job.ptr[segment + 1] - job.ptr[segment]
         if length > max(k, LONG_SEGMENT):
             least = np.partition(sizes[start:start + length], length - k)[length - k]
+            first = job.flags + start
             if job.wide:
-                flag_from(<uint64_t*>job.sizes + start, length, <uint64_t>least, k, job.flags + start)
+                flag_from(<uint64_t*>job.sizes + start, length, <uint64_t>least, k, first)
             else:
-                flag_from(<uint32_t*>job.sizes + start, length, <uint32_t>least, k, job.flags + start)
+                flag_from(<uint32_t*>job.sizes + start, length, <uint32_t>least, k, first)
     return flags
 
 

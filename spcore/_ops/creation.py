@@ -20,8 +20,8 @@ from spcore._dense import (
     broadcast_shapes,
     device_of,
     namespace,
+    numpy_dtype,
     to_device,
-    torch_support,
     unify,
     zeros,
 )
@@ -91,7 +91,7 @@ def diags(
     """
     if not np.iterable(offsets):
         bands, offsets = [bands], [offsets]
-    offsets = [as_integer(offset, "an offset") for offset in offsets]  # type: ignore[union-attr]
+    offsets = [as_integer(offset, "an offset") for offset in offsets]
     if len(bands) != len(offsets) or not offsets:
         raise ValueError(f"there are {len(bands)} diagonals for {len(offsets)} offsets")
     if len(set(offsets)) < len(offsets):
@@ -160,7 +160,7 @@ def random(
         return SparseArray(pattern, zeros(pattern.entry_shape, like))
     rng = np.random.default_rng(rng)
     pattern = at_random(form, count, rng)
-    values = _random_values(pattern.entry_shape, str(like.dtype).removeprefix("torch."), rng)
+    values = _random_values(pattern.entry_shape, numpy_dtype(like), rng)
     (values,) = unify(to_device(values, device), unread=[like])
     return SparseArray(pattern, values)
 
@@ -178,11 +178,18 @@ def _in_form(A: SparseArray, form: Form) -> SparseArray:
     return asformat(A, form.layout, form.blocksize) if form.block else A
 
 
+def _in_library_of(dtype: DType, x: Array) -> Array:
+    """``x``, as a tensor if ``dtype`` is one of torch's."""
+    if type(dtype).__module__ != "torch":
+        return x
+    from spcore._torch.tensors import as_tensor
+
+    return as_tensor(x)
+
+
 def _nothing(dtype: DType, device: str) -> Array:
     """An empty array of the library that ``dtype`` and ``device`` call for."""
-    if type(dtype).__module__ == "torch":
-        return astype(torch_support().as_tensor(np.empty(0)), dtype).to(device)
-    return to_device(as_dense(np.empty(0, dtype), "dtype"), device)
+    return to_device(astype(_in_library_of(dtype, np.empty(0)), dtype), device)
 
 
 def _as_bands(bands: Any, dtype: DType) -> list[Array]:
@@ -190,8 +197,7 @@ def _as_bands(bands: Any, dtype: DType) -> list[Array]:
     bands = [x if type(x) in (bool, int, float, complex) else as_dense(x, "bands") for x in bands]
     scalars = [x for x in bands if not hasattr(x, "shape")]
     arrays = [x for x in bands if hasattr(x, "shape")] or [as_dense(scalars, "bands")]
-    if type(dtype).__module__ == "torch":
-        arrays = [torch_support().as_tensor(x) for x in arrays]
+    arrays = [_in_library_of(dtype, x) for x in arrays]
     arrays = [x if dtype is None else astype(x, dtype) for x in unify(*arrays, scalars=scalars)]
 
     def filled(number: complex) -> Array:
@@ -203,15 +209,12 @@ def _as_bands(bands: Any, dtype: DType) -> list[Array]:
     return [next(given) if hasattr(x, "shape") else filled(x) for x in bands]
 
 
-def _random_values(shape: tuple[int, ...], name: str, rng: np.random.Generator) -> np.ndarray:
-    dtype = np.dtype(name)
+def _random_values(shape: tuple[int, ...], dtype: DType, rng: np.random.Generator) -> np.ndarray:
     if dtype.kind in "biu":
         return rng.integers(1, 100, shape, endpoint=True).astype(dtype)
     if dtype.kind == "c":
-        return (
-            rng.random(2 * math.prod(shape), f"f{dtype.itemsize // 2}").view(dtype).reshape(shape)
-        )
+        return _random_values((*shape, 2), np.finfo(dtype).dtype, rng).view(dtype)[..., 0]
     if dtype.itemsize >= 4:
         return rng.random(shape, dtype)
-    steps = 2 / float(ml_dtypes.finfo(dtype).eps)  # rounding a wider float could give 1
+    steps = 2 << ml_dtypes.finfo(dtype).nmant  # rounding a wider float could give 1
     return (rng.integers(steps, size=shape) / steps).astype(dtype)

@@ -126,7 +126,7 @@ def _from_pydata(S: Any) -> SparseArray:
 def _from_coordinates(coords: Any, values: np.ndarray, shape: Shape) -> SparseArray:
     """A COO array with a pattern for each matrix, from one index array for each axis."""
     *batch, row, col = coords
-    form = Form("coo", shape[-2:], batch=shape[:-2]).checked()
+    form = Form("coo", (shape[-2], shape[-1]), batch=shape[:-2]).checked()
     matrix = np.ravel_multi_index(batch, form.own) if batch else np.zeros_like(row)
     order = np.argsort(matrix, kind="stable")
     offsets = np.searchsorted(matrix[order], np.arange(form.matrices + 1))

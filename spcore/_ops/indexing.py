@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,12 +11,12 @@ import numpy as np
 
 from spcore._array import SparseArray
 from spcore._backends import backend_for
-from spcore._dense import Array, to_device, unify
-from spcore._operation import operation
+from spcore._dense import Array, is_tensor, to_device, unify
+from spcore._operation import operation, untraced
 from spcore._ops.keys import Key, parse
 from spcore._ops.layouts import asformat, coalesce, follow, shared_shape, to_dense, with_kinds
 from spcore._pattern import Form, IndexMap, Pattern
-from spcore._pattern.batches import rebatch, regroup
+from spcore._pattern.batches import places_of, rebatch, regroup
 from spcore._pattern.selection import Choice, as_array, is_whole, lookup, select
 from spcore._primitives.moves import take
 
@@ -31,8 +32,32 @@ class _Batch(NamedTuple):
     kinds: Kinds
 
 
-@operation
 def getitem(A: SparseArray, key: Any) -> Any:
+    for item in key if isinstance(key, tuple) else (key,):
+        if type(item) not in (int, slice) and _is_mask(item):
+            return index_by_mask(A, key)
+    return index(A, key)
+
+
+def _is_mask(item: Any) -> bool:
+    x = item.values if isinstance(item, SparseArray) else item
+    if is_tensor(x):
+        return x.dtype is sys.modules["torch"].bool
+    return hasattr(x, "dtype") and x.dtype == np.bool_
+
+
+@untraced
+def index_by_mask(A: SparseArray, key: Any) -> Any:
+    """A mask decides the result's shape, so it cannot be part of a graph."""
+    if not isinstance(key, SparseArray):
+        return index(A, key)
+    if key.shape != A.shape:
+        raise IndexError(f"the sparse mask has shape {key.shape}, but must have {A.shape}")
+    return index(A, tuple(places_of(key.asformat("csr").eliminate_zeros().pattern)))
+
+
+@operation
+def index(A: SparseArray, key: Any) -> Any:
     shape = A.shape
     key = parse(key, shape, A.device)
     if key.axes[-2:] == [len(shape) - 2, len(shape) - 1]:
@@ -84,7 +109,7 @@ def with_axes(
 ) -> SparseArray:
     """``A`` with its axes moved, dropped, added or paired, as ``regroup`` describes."""
     A = unshared(unblocked(A))
-    form = Form(A.layout, shape[-2:], batch=shape[:-2]).checked()  # type: ignore[arg-type]
+    form = Form(A.layout, (shape[-2], shape[-1]), batch=shape[:-2]).checked()
     return follow(A, regroup(A.pattern, form, axes, paired))
 
 
@@ -106,7 +131,10 @@ def _submatrices(A: SparseArray, key: Key) -> SparseArray:
         return _selected(batch, *picks)
     backend = _indices_backend(A)
     with backend.current():
-        covers = [_cover(backend.xp, *axis) for axis in zip(picks, A.blocksize, strict=True)]
+        covers = [
+            _cover(backend.xp, A.pattern.slots, *axis)
+            for axis in zip(picks, A.blocksize, strict=True)
+        ]
     A = _selected(batch, *(blocks for blocks, _ in covers))
     picks = [places for _, places in covers]
     if all(map(is_whole, picks, A.pattern.shape)):
@@ -132,10 +160,12 @@ def _selected(batch: _Batch, rows: Choice, cols: Choice) -> SparseArray:
     return coalesce(SparseArray(pattern, read(values, [index_map])))
 
 
-def _cover(xp: Any, pick: Choice, size: int) -> tuple[Choice, Choice]:
+def _cover(xp: Any, slots: int, pick: Choice, size: int) -> tuple[Choice, Choice]:
     """The blocks of ``size`` that hold a pick, and its places within them."""
     if size == 1 or (type(pick) is range and not pick):
         return pick, range(len(pick))
+    if type(pick) is range and abs(pick.step) > size and len(pick) <= slots:
+        pick = as_array(xp, pick)  # it skips blocks
     if type(pick) is not range:
         blocks, ranks = xp.unique(pick // size, return_inverse=True)
         return blocks, ranks * size + pick % size
@@ -185,10 +215,10 @@ def _in_batch(A: SparseArray, key: Key) -> _Batch:
         values = values.reshape(target)
     else:
         width = math.prod(entry_shape)
-        index = None
+        places = None
         if A.device != "meta":
             with A.pattern.backend.current():
-                index = as_array(A.pattern.backend.xp, numbers(shared))[: None if width else 0]
-        index_map = IndexMap(tuple(values.shape), target, index, width=width or 1, repeats=True)
+                places = as_array(A.pattern.backend.xp, numbers(shared))[: None if width else 0]
+        index_map = IndexMap(tuple(values.shape), target, places, width=width or 1, repeats=True)
         values = read(values, [index_map])
     return _Batch(A.pattern, values, numbers(own), new_kinds)

@@ -11,7 +11,7 @@ from spcore._backends import backend_for
 from spcore._dense import Array, Shape, as_dense, device_of, to_device, untracked
 from spcore._meta import refuse_to_read
 
-_KINDS = "integers, slices, Ellipsis, None, and dense arrays of integers or bools"
+_KINDS = "an index is a sparse mask, or integers, slices, ..., None and arrays of integers or bools"
 
 
 class Key(NamedTuple):
@@ -85,11 +85,11 @@ def _item(item: Any, device: str) -> Any:
     try:
         index = untracked(as_dense(item, "index"))
     except TypeError:
-        raise IndexError(f"an index holds {_KINDS}, not {type(item).__name__}") from None
+        raise IndexError(f"{_KINDS}; not {type(item).__name__}") from None
     is_mask = index.dtype == bool
     if (index.dtype.kind not in "iub" and index.size) or (is_mask and not index.ndim):
         what = f"an array of {index.dtype}" if index.ndim else repr(item)
-        raise IndexError(f"an index holds {_KINDS}, not {what}")
+        raise IndexError(f"{_KINDS}; not {what}")
     if device == "meta" == device_of(index):
         if is_mask:
             refuse_to_read("a mask, which decides the shape")

@@ -65,5 +65,7 @@ def spy(A: SparseArray, ax: Any = None, **options: Any) -> Any:
     ax.set_xlabel(f"{A.shape[0]:,} x {A.shape[1]:,}, {len(row):,} stored")
     ax.xaxis.tick_top()
     for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
+        axis.set_major_locator(
+            ticker.MaxNLocator(5, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
+        )
     return image

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from spcore._dense import Array, Shape
 from spcore._pattern.form import Form, index_dtype
@@ -102,7 +103,7 @@ def join(patterns: Sequence[Pattern], form: Form, axes: Shape) -> Step:
         return xp.concatenate(parts, axis).ravel()
 
     with backend.current():
-        storages = [pattern.storage for pattern in patterns]
+        storages: list[Any] = [pattern.storage for pattern in patterns]
         minor = placed([storage.minor for storage in storages], minors, new_minors, across)
         in_order = along_batch or (down and form.matrices == 1)
         if not form.compressed:
@@ -142,9 +143,8 @@ def regroup(
         return meta_step(source, form, pattern.slots * math.prod(group), exact=False)
     backend, xp, sizes = pattern.backend, pattern.backend.xp, pattern.form.own + pattern.shape
     with backend.current():
-        row, col = (folded.astype("int64") for folded in pattern.coordinates)
-        places = [*_unravel(row, sizes[:-1]), col % max(sizes[-1], 1)]
-        key, wanted = xp.zeros_like(row), xp.zeros(group, "int64")
+        places = places_of(pattern)
+        key, wanted = xp.zeros_like(places[0]), xp.zeros(group, "int64")
         for axis, index in paired.items():
             key, wanted = key * sizes[axis] + places[axis], wanted * sizes[axis] + index
         everything = xp.asarray([0, pattern.slots], "int64")
@@ -161,6 +161,14 @@ def regroup(
         result, order = assemble(form, matrix * rows + row, matrix * cols + col, entries.shape)
         index = entries if order is None else entries[order.index]
         return Step(result, IndexMap(source, result.entry_shape, index, repeats=bool(paired)))
+
+
+def places_of(pattern: Pattern) -> list[Array]:
+    """The place of each entry along every own batch axis, the rows and the columns."""
+    rows, cols = pattern.form.grid
+    with pattern.backend.current():
+        row, col = (folded.astype("int64") for folded in pattern.coordinates)
+        return [*_unravel(row, (*pattern.form.own, rows)), col % max(cols, 1)]
 
 
 def _unravel(flat: Array, shape: Shape) -> list[Array]:

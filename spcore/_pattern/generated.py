@@ -49,7 +49,8 @@ def diagonals(form: Form, offsets: Sequence[int], device: str) -> Step:
         xp = backend.xp
         if not form.compressed:
             parts = [one_diagonal(form, offset, device).coordinates for offset in offsets]
-            return assemble(form, *map(xp.concatenate, zip(*parts, strict=True)), source)
+            row, col = map(xp.concatenate, zip(*parts, strict=True))
+            return assemble(form, row, col, source)
         # Every line is the one list of offsets, moved along by one and cut at the edges.
         starts = itertools.accumulate(lengths, initial=0)
         bands = sorted(
