@@ -21,6 +21,14 @@ __device__ inline unsigned short float_to_bfloat16(float value) {
     return bits;
 }
 
+// Two elements in one word, as mma takes them.
+template <bool BFLOAT16> __device__ unsigned floats_to_halves(float low, float high) {
+    unsigned word;
+    if constexpr (BFLOAT16) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    else asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    return word;
+}
+
 // In C++ the optimiser would merge this with the arithmetic around it, into 64-bit products.
 __device__ inline long long multiply_wide(int a, int b) {
     long long product;

@@ -96,6 +96,10 @@ inline unsigned short float_to_bfloat16(float value) {
     unsigned bits = __float_as_uint(value);
     return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
+template <bool BFLOAT16> unsigned floats_to_halves(float low, float high) {
+    const auto convert = BFLOAT16 ? float_to_bfloat16 : float_to_half;
+    return convert(low) | unsigned(convert(high)) << 16;
+}
 
 inline long long multiply_wide(int a, int b) { return 1LL * a * b; }
 
