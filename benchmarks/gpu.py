@@ -6,12 +6,14 @@ import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import cupy
 import cupyx.scipy.sparse
 import torch
+from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 import spcore as sp
 from benchmarks.inputs import Generated, Source, blocks, powerlaw, pruned, stencil, structure
@@ -131,11 +133,44 @@ def block_cases(block: int, dtype: torch.dtype) -> Iterator[Case]:
         yield from cases(width)
 
 
+def attention_cases(kind: str, features: int, dtype: torch.dtype) -> Iterator[Case]:
+    """About a tenth of the scores, in FlexAttention's own block size."""
+    tokens, block, before = 8192, 128, 767
+    grid = torch.rand(tokens // block, tokens // block, device=DEVICE) < 0.1
+    if kind == "window":
+        mask = sp.masks.sliding_window(tokens, before, blocksize=block).to_device(DEVICE)
+    else:
+        mask = sp.masks.from_blocks(grid, block).to_device(DEVICE)
+    rule = {
+        "window": lambda batch, head, query, key: (key <= query) & (query - key <= before),
+        "blocks": lambda batch, head, query, key: grid[query // block, key // block],
+    }[kind]
+    blocked = create_block_mask(rule, None, None, tokens, tokens, device=DEVICE, BLOCK_SIZE=block)
+    flex = torch.compile(flex_attention, dynamic=False)
+    *qkv, grad = (4 * random(2, 16, tokens, features, dtype=dtype) for _ in range(4))
+    leaves = [x.detach().requires_grad_() for x in qkv]
+    ways = {
+        "spcore": partial(sp.attention, mask=mask),
+        "flex": partial(flex, block_mask=blocked),
+        "dense": torch.nn.functional.scaled_dot_product_attention,
+    }
+
+    def step(attend: Callable[..., torch.Tensor]) -> torch.Tensor:
+        return torch.autograd.grad(attend(*leaves), leaves, grad)[1]
+
+    name = f"{kind} {str(dtype).removeprefix('torch.')} d={features}"
+    yield Case("attention", name, {library: partial(way, *qkv) for library, way in ways.items()})
+    calls = {library: partial(step, way) for library, way in ways.items()}
+    yield Case("attention, forward and backward", name, calls)
+
+
 def all_cases(files: list[Path]) -> Iterator[Case]:
     for source in [*SOURCES, *files]:
         yield from scalar_cases(source)
     for block in (16, 32, 64, 128):
         yield from block_cases(block, torch.bfloat16 if block in (32, 128) else torch.float16)
+    yield from attention_cases("window", 64, torch.float16)
+    yield from attention_cases("blocks", 128, torch.bfloat16)
 
 
 def milliseconds(call: Callable[[], Any]) -> float:

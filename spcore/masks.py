@@ -6,7 +6,6 @@ largest divisor up to 64. Masks of one block size combine: ``a + b`` is "or", an
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -17,8 +16,9 @@ from spcore._dense import as_dense, to_device, untracked
 from spcore._operation import untraced
 from spcore._ops.constructors import bsr
 from spcore._ops.exchange import asarray
-from spcore._ops.layouts import with_kinds
-from spcore._pattern import Form, Pattern
+from spcore._ops.indexing import unshared
+from spcore._ops.selection import as_integer
+from spcore._pattern import Form
 from spcore._pattern.checks import as_indices
 from spcore._pattern.structure import assemble
 
@@ -107,14 +107,12 @@ def from_blocks(grid: Any, blocksize: int | tuple[int, int]) -> SparseArray:
         ``(R, C)``.
     """
     if isinstance(grid, SparseArray):
-        grid = grid.to_device("cpu").asformat("csr").eliminate_zeros()
+        grid = grid.with_values(untracked(grid.values)).to_device("cpu")
     else:
-        grid = asarray(to_device(untracked(as_dense(grid, "grid")), "cpu"), "csr")
+        grid = asarray(to_device(untracked(as_dense(grid, "grid")), "cpu"))
+    grid = unshared(grid.asformat("csr")).eliminate_zeros()
     height, width = Form("bsr", (0, 0)).converted(None, blocksize).blocksize
-    if None in grid.pattern.batch or len(grid.pattern.batch) < grid.ndim - 2:
-        grid = with_kinds(grid, grid.shape[:-2], grid.shape[:-2])
-    grid = grid.with_values(untracked(grid.values))
-    values = np.broadcast_to(True, (*grid.values.shape, height, width))
+    values = np.broadcast_to(True, (grid.pattern.slots, height, width))
     shape = (*grid.shape[:-2], grid.shape[-2] * height, grid.shape[-1] * width)
     return bsr(grid.indptr, grid.indices, values, shape)
 
@@ -141,9 +139,8 @@ def _on_blocks(
     length: int, size: int, row: np.ndarray, col: np.ndarray, sees: Callable[..., np.ndarray]
 ) -> SparseArray:
     """The blocks at these places, with the values that ``sees`` gives for their places."""
-    pattern: Pattern = assemble(
-        Form("bsr", (length, length), (size, size)), row, col, (len(row), size, size)
-    ).pattern
+    form = Form("bsr", (length, length), (size, size))
+    pattern = assemble(form, row, col, (len(row), size, size)).pattern
     return SparseArray(pattern, sees(pattern.row.astype(int), pattern.col.astype(int)))
 
 
@@ -155,10 +152,7 @@ def _block_length(length: int, blocksize: int | None) -> int:
 
 
 def _count(number: Any, name: str) -> int:
-    try:
-        count = operator.index(number)
-    except TypeError:
-        raise TypeError(f"{name} is {number!r}, but must be an integer") from None
+    count = as_integer(number, name)
     if count < 0:
         raise ValueError(f"{name} is {count}, but cannot be negative")
     return count

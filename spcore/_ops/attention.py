@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from spcore._array import SparseArray
-from spcore._backends import backend_for
 from spcore._dense import (
     Array,
     Shape,
@@ -15,6 +14,7 @@ from spcore._dense import (
     is_tensor,
     kind_of,
     namespace,
+    on_device_of,
     unify,
 )
 from spcore._operation import operation
@@ -164,7 +164,6 @@ def _dropout(weights: Array, chance: float) -> Array:
         return torch.nn.functional.dropout(weights, chance)
     if device_of(weights) == "meta":
         return weights
-    backend = backend_for(device_of(weights))
-    with backend.current():
-        kept = backend.xp.random.random(weights.shape) >= chance
+    with on_device_of(weights):
+        kept = namespace(weights).random.random(weights.shape) >= chance
         return weights * kept * (1 / (1 - chance) if chance < 1 else 0)

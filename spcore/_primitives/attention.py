@@ -4,7 +4,16 @@ from __future__ import annotations
 
 import math
 
-from spcore._dense import Array, Shape, astype, broadcast_shapes, kind_of, namespace, unify
+from spcore._dense import (
+    Array,
+    Shape,
+    astype,
+    broadcast_shapes,
+    kind_of,
+    namespace,
+    on_device_of,
+    unify,
+)
 from spcore._pattern import Pattern, derived
 from spcore._pattern.structure import element_coordinates
 from spcore._primitives.base import Primitive, batch_of, values_shape
@@ -90,8 +99,9 @@ def attention_weights(
     allowed = [mask] if bias is None else []
     if causal and pattern.device != "meta":
         allowed += unify(_on_or_below_diagonal(pattern), unread=[scores])
-    for condition in allowed:
-        scores = namespace(scores).where(condition, scores, -math.inf)
+    with on_device_of(scores):
+        for condition in allowed:
+            scores = namespace(scores).where(condition, scores, -math.inf)
     return softmax(pattern, scores, logarithm=False)
 
 
