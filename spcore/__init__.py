@@ -1,10 +1,12 @@
 """Sparse kernels that do not care about layout, for NumPy, CuPy and torch."""
 
+from spcore import masks
 from spcore._array import SparseArray
 from spcore._config import get_num_threads, set_num_threads, show_config
 from spcore._io import load, save
 from spcore._meta import MetaArray
 from spcore._ops.arithmetic import add, multiply, subtract
+from spcore._ops.attention import attention
 from spcore._ops.constructors import bsc, bsr, coo, csc, csr
 from spcore._ops.creation import diags, eye, random
 from spcore._ops.exchange import asarray
@@ -25,6 +27,7 @@ __all__ = [
     "addmm",
     "aggregate",
     "asarray",
+    "attention",
     "block_diag",
     "bsc",
     "bsr",
@@ -37,6 +40,7 @@ __all__ = [
     "get_num_threads",
     "load",
     "log_softmax",
+    "masks",
     "matmul",
     "multiply",
     "random",

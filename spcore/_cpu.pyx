@@ -49,6 +49,8 @@ reduce = _vectorized.reduce
 softmax = _vectorized.softmax
 extreme_products = _vectorized.extreme_products
 extreme_places = _vectorized.extreme_places
+attend = _vectorized.attend
+attend_backward = _vectorized.attend_backward
 spread = gather  # which reads an axis of size 1 with stride 0
 
 xp = numpy

@@ -1,6 +1,6 @@
 """Every suite: a function from the data folder's files to cases."""
 
-from benchmarks.suites import algebra, autograd, files, products, structure
+from benchmarks.suites import algebra, attention, autograd, files, products, structure
 
 SUITES = {
     "spmm": products.spmm,
@@ -19,6 +19,8 @@ SUITES = {
     "reductions": algebra.reductions,
     "spgemm": algebra.spgemm,
     "solve": algebra.solve,
+    "attention": attention.beside_dense,
+    "attention-flex": attention.beside_flex,
     "files": files.files,
     "spgemm-sorted": algebra.spgemm_sorted,
     "scaling": products.scaling,

@@ -8,7 +8,7 @@ from typing import Any
 
 import cupy
 
-from spcore._gpu import merge, moves, reductions, sddmm, selection, spmm, structure
+from spcore._gpu import attention, merge, moves, reductions, sddmm, selection, spmm, structure
 
 
 def _on_device(function: Callable[..., Any], *, indices: bool = False) -> Callable[..., Any]:
@@ -61,6 +61,8 @@ class CudaBackend:
     search = _on_device(structure.search, indices=True)
     sort_segments = _on_device(structure.sort_segments, indices=True)
 
+    attend = _on_device(attention.attend)
+    attend_backward = _on_device(attention.attend_backward)
     extreme_places = _on_device(reductions.extreme_places)
     extreme_products = _on_device(reductions.extreme_products)
     reduce = _on_device(reductions.reduce)

@@ -1,10 +1,11 @@
 """The kernels that gain from wide registers. They are compiled once per instruction set."""
 
 cimport numpy as cnp
+from libc.float cimport DBL_MAX, FLT_MAX
 from libc.math cimport INFINITY, log
 from libc.stdint cimport INT64_MAX, INT64_MIN, UINT64_MAX
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from spcore._kernels.plan cimport Plan, Span, choose, plan_entries, plan_rows
 from spcore._kernels.shorthand cimport *
@@ -63,3 +64,6 @@ include "sddmm.pxi"
 include "reduce.pxi"
 include "softmax.pxi"
 include "extremes.pxi"
+include "attention_tiles.pxi"
+include "attention.pxi"
+include "attention_backward.pxi"
