@@ -30,10 +30,15 @@ def wide_leaves(A: Any, X: Any, G: Any) -> tuple:
     return native_leaves(torch.sparse_csr_tensor(*arrays, A.shape), X, G)
 
 
-def edge_leaves(A: Any, X: Any, G: Any) -> tuple:
+def gathering_leaves(A: Any, X: Any, G: Any) -> tuple:
     if len(A.values()) * X.shape[1] > GATHER_LIMIT:
-        raise NotImplementedError
-    return *A.indices(), leaf(A.values()), leaf(X), G
+        raise NotImplementedError("not tried: its temporaries would be too large")
+    return native_leaves(A, X, G)
+
+
+def edge_leaves(A: Any, X: Any, G: Any) -> tuple:
+    A, X, G = gathering_leaves(A, X, G)
+    return *A.indices(), leaf(A.values()), X, G
 
 
 def spcore_step(A: Any, X: Any, G: Any) -> tuple:
@@ -65,7 +70,7 @@ STEP = Operation(
     products=3,
     spcore_torch=Way(spcore_step, spcore_leaves),
     torch=native_step(summed, wide_leaves),
-    gradutils=native_step(lambda A, X: gradutils.sparse_mm(A, X), native_leaves),
+    gradutils=native_step(lambda A, X: gradutils.sparse_mm(A, X), gathering_leaves),
     gather=Way(gather_step, edge_leaves, "coo"),
 )
 CALL = Operation("A @ X, untracked", with_dense, spcore=matmul, scipy=matmul, torch=matmul)
@@ -79,7 +84,7 @@ RECORDED = Operation(
 
 
 def training(files: list[Path]) -> list[Case]:
-    cases = [*spread([*files, *PRUNED], WIDTHS, 1), (GRAPH, 32), (MESH_27, 16)]
+    cases = [*spread([*files, *PRUNED], WIDTHS, 1), (GRAPH, 13), (MESH_27, 32)]
     return [STEP.on(*case) for case in cases]
 
 
