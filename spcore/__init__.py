@@ -1,5 +1,8 @@
 """Sparse kernels that do not care about layout, for NumPy, CuPy and torch."""
 
+import importlib
+from types import ModuleType
+
 from spcore import masks
 from spcore._array import SparseArray
 from spcore._config import get_num_threads, set_num_threads, show_config
@@ -57,3 +60,10 @@ __all__ = [
     "tril",
     "triu",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """The modules that need another library, which is loaded only when they are first used."""
+    if name in ("nn", "torch_bridge"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

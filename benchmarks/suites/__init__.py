@@ -1,6 +1,6 @@
 """Every suite: a function from the data folder's files to cases."""
 
-from benchmarks.suites import algebra, attention, autograd, files, products, structure
+from benchmarks.suites import algebra, attention, autograd, files, layers, products, structure
 
 SUITES = {
     "spmm": products.spmm,
@@ -12,6 +12,7 @@ SUITES = {
     "programs": products.programs,
     "autograd": autograd.training,
     "overhead": autograd.overhead,
+    "linear": layers.linear,
     "conversion": structure.conversion,
     "indexing": structure.indexing,
     "construction": structure.construction,
