@@ -198,26 +198,27 @@ class SparseArray:
     def __iter__(self) -> Iterator[Any]:
         return (self[i] for i in range(self.shape[0]))
 
-    def sum(self, axis: Any = None, *, keepdims: bool = False) -> Any:
+    def sum(self, axis: Any = None, *, keepdims: bool = False, **unset: None) -> Any:
         """The sum along an axis, several or all. It is sparse if they are all batch axes."""
-        return reductions.reduction(self, "sum", axis, keepdims)
+        return reductions.reduction(self, "sum", axis, keepdims, **unset)
 
-    def mean(self, axis: Any = None, *, keepdims: bool = False) -> Any:
+    def mean(self, axis: Any = None, *, keepdims: bool = False, **unset: None) -> Any:
         """The mean along axes as for ``sum``, with absent entries as 0."""
-        return reductions.reduction(self, "mean", axis, keepdims)
+        return reductions.reduction(self, "mean", axis, keepdims, **unset)
 
-    def max(self, axis: Any = None, *, keepdims: bool = False) -> Any:
+    def max(self, axis: Any = None, *, keepdims: bool = False, **unset: None) -> Any:
         """The largest value along axes as for ``sum``, with absent entries as 0."""
-        return reductions.reduction(self, "max", axis, keepdims)
+        return reductions.reduction(self, "max", axis, keepdims, **unset)
 
-    def min(self, axis: Any = None, *, keepdims: bool = False) -> Any:
+    def min(self, axis: Any = None, *, keepdims: bool = False, **unset: None) -> Any:
         """The smallest value along axes as for ``sum``, with absent entries as 0."""
-        return reductions.reduction(self, "min", axis, keepdims)
+        return reductions.reduction(self, "min", axis, keepdims, **unset)
 
     __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
     __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)
     __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
+    __floordiv__, __mod__ = _operator("floor_divide"), _operator("remainder")
     __pow__, __rpow__ = _operator("power"), _operator("power", reflected=True)
     __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", reflected=True)
     __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", reflected=True)

@@ -74,7 +74,7 @@ cdef void extremes_span(Extremes* job, Py_ssize_t task, const Ordered* like) noe
             for run in range(ceil_div(job.cols, RUN)):
                 target = from_corner(out, row * job.height + line, run * RUN).data
                 if job.finds_places:
-                    place_run(job, span.matrix, row, line, run * RUN, values, x, <int64_t*>target, like)
+                    place_run(job, row, line, run * RUN, values, x, <int64_t*>target, like)
                 elif job.largest:
                     extreme_run(LARGEST, job, row, line, run * RUN, values, x, <Ordered*>target)
                 else:
@@ -134,15 +134,16 @@ cdef inline void extreme_panel(
 
 
 cdef void place_run(
-    Extremes* job, Py_ssize_t matrix, Py_ssize_t row, Py_ssize_t line, Py_ssize_t col,
+    Extremes* job, Py_ssize_t row, Py_ssize_t line, Py_ssize_t col,
     Matrix values, Matrix x, int64_t* out, const Ordered* like,
 ) noexcept nogil:
     """As ``extreme_run``, but for the place of each winner's value and then its column."""
     cdef Ordered best[RUN]
     cdef Py_ssize_t count = min(job.cols - col, <Py_ssize_t>RUN)
-    cdef Py_ssize_t entry, j, k, slot, column, place
+    cdef Py_ssize_t entry, j, k, slot, column, place, matrix = row * job.height // job.rows
     cdef int64_t* columns = out + job.cols
     cdef const Ordered* source
+    cdef const char* stored
     cdef Ordered value, product
     cdef bint wins, largest = job.largest
     for k in range(count):
@@ -150,7 +151,8 @@ cdef void place_run(
     for entry in range(job.ptr[row], job.ptr[row + 1]):
         slot = index_at(job.perm, entry)
         for j in range(job.width):
-            value = (<Ordered*>(from_corner(values, line, j).data + slot * job.values.entry_stride))[0]
+            stored = from_corner(values, line, j).data + slot * job.values.entry_stride
+            value = (<const Ordered*>stored)[0]
             column = index_at(job.idx, entry) * job.width + j
             source = <const Ordered*>from_corner(x, column, col).data
             place, column = (slot * job.height + line) * job.width + j, column - matrix * job.depth

@@ -18,9 +18,10 @@ cdef struct Merge:
     const int64_t* ptr_b
     Indices idx_a, idx_b
     Py_ssize_t segments, shares
-    bint unites
-    int64_t* starts  # of each share in the result; at first, how many entries it has
-    int64_t* ptr  # NULL while counting
+    bint unites, fills
+    int64_t* starts  # of each share in the result; until it fills, how many entries it has
+    Indices common_a, common_b  # an intersection's places, each share's where its part of a starts
+    int64_t* ptr
     Indices idx, from_a, from_b
 
 
@@ -31,23 +32,22 @@ def merge_segments(
     cdef Merge job
     job.ptr_a, job.ptr_b = <int64_t*>ptr_a.data, <int64_t*>ptr_b.data
     job.idx_a, job.idx_b = indices_of(idx_a), indices_of(idx_b)
-    job.segments, job.unites = ptr_a.shape[0] - 1, unites
-    job.ptr = NULL
+    job.segments, job.unites, job.fills = ptr_a.shape[0] - 1, unites, False
     cdef Py_ssize_t share, total = 0, work = work_before(&job, job.segments)
     job.shares = 1 + work // CHUNK
-    cdef vector[int64_t] starts = vector[int64_t](job.shares)
-    job.starts = starts.data()
-    cdef int workers = workers_for(3.0 * work)
-    parallel_for(merge_task, &job, job.shares, workers)
-    for share in range(job.shares):
+    cdef vector[int64_t] starts = vector[int64_t](job.shares + 1)
+    cdef cnp.ndarray ptr = empty((job.segments + 1,), ptr_a.dtype)
+    common = empty((2, 0 if unites else idx_a.shape[0]), idx_a.dtype)
+    job.starts, job.ptr = starts.data(), <int64_t*>ptr.data
+    job.common_a, job.common_b = indices_of(common[0]), indices_of(common[1])
+    parallel_for(merge_task, &job, job.shares, workers_for(6.0 * work))
+    for share in range(job.shares + 1):
         starts[share], total = total, total + starts[share]
 
-    cdef cnp.ndarray ptr = empty((job.segments + 1,), ptr_a.dtype)
     idx, from_a, from_b = [empty((total,), idx_a.dtype) for _ in range(3)]
-    job.ptr, job.idx = <int64_t*>ptr.data, indices_of(idx)
-    job.from_a, job.from_b = indices_of(from_a), indices_of(from_b)
-    job.ptr[job.segments] = total
-    parallel_for(merge_task, &job, job.shares, workers)
+    job.idx, job.from_a, job.from_b = indices_of(idx), indices_of(from_a), indices_of(from_b)
+    job.ptr[job.segments], job.fills = total, True
+    parallel_for(merge_task, &job, job.shares, workers_for(6.0 * total + job.segments))
     return ptr, idx, from_a, from_b
 
 
@@ -77,31 +77,45 @@ cdef void merge_task(void* argument, Py_ssize_t share, int worker) noexcept nogi
 cdef void merge_share(Merge* job, Py_ssize_t share, const Index* a) noexcept nogil:
     cdef const Index* b = <const Index*>job.idx_b.data
     cdef Py_ssize_t first = first_segment(job, share), last = first_segment(job, share + 1)
-    cdef Py_ssize_t segment, count = 0, place = job.starts[share]
-    if not job.ptr:
+    cdef Py_ssize_t segment, k, place = job.starts[share], spare = job.ptr_a[first], count = 0
+    cdef Index* common_a = <Index*>job.common_a.data
+    cdef Index* common_b = <Index*>job.common_b.data
+    if job.unites and not job.fills:
         for segment in range(first, last):
-            count += count_common(job, segment, a, b)
-        if job.unites:
-            count = work_before(job, last) - work_before(job, first) - (last - first) - count
-        job.starts[share] = count
-        return
-    for segment in range(first, last):
-        job.ptr[segment] = place
-        if job.unites:
+            count += intersect(False, job, segment, a, b, common_a, common_b)
+        job.starts[share] = work_before(job, last) - work_before(job, first) - last + first - count
+    elif job.unites:
+        for segment in range(first, last):
+            job.ptr[segment] = place
             place = unite(job, segment, a, b, place)
-        else:
-            place = intersect(job, segment, a, b, place)
+    elif not job.fills:
+        for segment in range(first, last):
+            job.ptr[segment] = count
+            k = spare + count
+            count += intersect(True, job, segment, a, b, common_a + k, common_b + k)
+        job.starts[share] = count
+    else:
+        for segment in range(first, last):
+            job.ptr[segment] += place
+        for k in range(job.starts[share + 1] - place):
+            (<Index*>job.idx.data)[place + k] = a[common_a[spare + k]]
+            (<Index*>job.from_a.data)[place + k] = common_a[spare + k]
+            (<Index*>job.from_b.data)[place + k] = common_b[spare + k]
 
 
-cdef inline Py_ssize_t count_common(
-    const Merge* job, Py_ssize_t segment, const Index* a, const Index* b
+cdef inline Py_ssize_t intersect(
+    const bint records, const Merge* job, Py_ssize_t segment, const Index* a, const Index* b,
+    Index* common_a, Index* common_b,
 ) noexcept nogil:
+    """Count the common entries. Which side is next follows no order that a branch could predict."""
     cdef Py_ssize_t i = job.ptr_a[segment], stop_a = job.ptr_a[segment + 1]
     cdef Py_ssize_t j = job.ptr_b[segment], stop_b = job.ptr_b[segment + 1]
     cdef Py_ssize_t count = 0
     cdef Index x, y
     while (i < stop_a) & (j < stop_b):
         x, y = a[i], b[j]
+        if records:
+            common_a[count], common_b[count] = <Index>i, <Index>j
         count += x == y
         i += x <= y
         j += y <= x
@@ -111,7 +125,6 @@ cdef inline Py_ssize_t count_common(
 cdef inline Py_ssize_t unite(
     const Merge* job, Py_ssize_t segment, const Index* a, const Index* b, Py_ssize_t place
 ) noexcept nogil:
-    """Which side comes next follows no order that a branch could predict, so there is none."""
     cdef Py_ssize_t i = job.ptr_a[segment], stop_a = job.ptr_a[segment + 1]
     cdef Py_ssize_t j = job.ptr_b[segment], stop_b = job.ptr_b[segment + 1]
     cdef Index* idx = <Index*>job.idx.data
@@ -131,22 +144,4 @@ cdef inline Py_ssize_t unite(
     for k in range(j, stop_b):
         idx[place], from_a[place], from_b[place] = b[k], -1, <Index>k
         place += 1
-    return place
-
-
-cdef inline Py_ssize_t intersect(
-    const Merge* job, Py_ssize_t segment, const Index* a, const Index* b, Py_ssize_t place
-) noexcept nogil:
-    cdef Py_ssize_t i = job.ptr_a[segment], stop_a = job.ptr_a[segment + 1]
-    cdef Py_ssize_t j = job.ptr_b[segment], stop_b = job.ptr_b[segment + 1]
-    cdef Index x, y
-    while (i < stop_a) & (j < stop_b):
-        x, y = a[i], b[j]
-        if x == y:
-            (<Index*>job.idx.data)[place] = x
-            (<Index*>job.from_a.data)[place] = <Index>i
-            (<Index*>job.from_b.data)[place] = <Index>j
-            place += 1
-        i += x <= y
-        j += y <= x
     return place

@@ -64,7 +64,9 @@ cdef inline Ordered fold(const int how, const Ordered* x, Py_ssize_t count) noex
     return total
 
 
-cdef inline void combine_lanes(const int how, vec[Ordered]* total, vec[Ordered]* term) noexcept nogil:
+cdef inline void combine_lanes(
+    const int how, vec[Ordered]* total, vec[Ordered]* term
+) noexcept nogil:
     if how == SUM:
         total.add(term[0])
     else:
@@ -234,7 +236,9 @@ cdef inline Ordered with_absent(
     const int how, const Reduction* job, Ordered total, Py_ssize_t blocks
 ) noexcept nogil:
     """The ``total`` of a line of so many stored blocks, with its absent entries as 0."""
-    return total if how == SUM or blocks * job.width >= job.full else combine(how, total, <Ordered>0)
+    if how == SUM or blocks * job.width >= job.full:
+        return total
+    return combine(how, total, <Ordered>0)
 
 
 cdef inline void fold_span(
@@ -242,6 +246,7 @@ cdef inline void fold_span(
 ) noexcept nogil:
     cdef Py_ssize_t i, row, line, start, stop, entry, j, width = job.width
     cdef Ordered total
+    cdef Ordered* partials = <Ordered*>job.partials
     cdef const Ordered* block
     for i in range(span.rows):
         row = span.row + job.order[span.row + i]
@@ -261,7 +266,7 @@ cdef inline void fold_span(
             if span.piece < 0:
                 out[row * job.height + line] = with_absent(how, job, total, stop - start)
             else:
-                (<Ordered*>job.partials)[(copy * job.height + line) * job.pieces + span.piece] = total
+                partials[(copy * job.height + line) * job.pieces + span.piece] = total
 
 
 cdef inline void fold_pieces(

@@ -86,7 +86,9 @@ cdef void softmax_task(void* argument, Py_ssize_t task, int worker) noexcept nog
         softmax_span(job, task // job.span_count, span, <float*>scratch)
 
 
-cdef void softmax_span(Softmax* job, Py_ssize_t shared, Span span, Floating* scratch) noexcept nogil:
+cdef void softmax_span(
+    Softmax* job, Py_ssize_t shared, Span span, Floating* scratch
+) noexcept nogil:
     cdef Matrix values = matrix_at(&job.values, &job.batch, shared, 0)
     cdef Matrix out = matrix_at(&job.out, &job.batch, shared, 0)
     if not scratch:
@@ -103,6 +105,7 @@ cdef inline void stage_rows(
 ) noexcept nogil:
     """Read stored values into ``rows``, where each row is one run, or write them back."""
     cdef Py_ssize_t row, entry, line, start, length, height = job.height, width = job.width
+    cdef char* block
     if height * width == 1 and not job.perm.data:
         move_run(
             writes, values.data + span.start * stride, stride, values.kind, rows + span.start,
@@ -118,11 +121,10 @@ cdef inline void stage_rows(
         for row in range(span.row, span.row + span.rows):
             start, length = job.ptr[row], job.ptr[row + 1] - job.ptr[row]
             for entry in range(length):
+                block = values.data + index_at(job.perm, start + entry) * stride
                 for line in range(height):
                     move_run(
-                        writes,
-                        from_corner(values, line, 0).data + index_at(job.perm, start + entry) * stride,
-                        values.col_stride, values.kind,
+                        writes, block + line * values.row_stride, values.col_stride, values.kind,
                         rows + (start * height + line * length + entry) * width, width,
                     )
 
@@ -170,7 +172,9 @@ cdef void softmax_rows(Softmax* job, Span span, const Floating* x, Floating* y) 
             start += length
 
 
-cdef inline double sum_of_exponentials(const Floating* y, Py_ssize_t count, bint taken) noexcept nogil:
+cdef inline double sum_of_exponentials(
+    const Floating* y, Py_ssize_t count, bint taken
+) noexcept nogil:
     """The sum of ``y`` if the exponentials are ``taken`` already, and else of ``exp(y)``."""
     cdef Floating terms[FOLDED_AT_ONCE]
     cdef Py_ssize_t length

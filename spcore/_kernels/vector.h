@@ -143,11 +143,11 @@ template <class T> struct vec {
     constexpr T rounder = single ? 0x1.8p23 : 0x1.8p52;
     const Raw shifted = v * T(1.4426950408889634) + rounder, n = shifted - rounder;
     const Raw r = v - n * T(0.693359375) + n * T(2.1219444005469057e-4);
-    double coefficient = single ? 1 / 5040.0 : 1 / 6227020800.0;  // 1/7! and 1/13!
-    Raw series = Raw{} + T(coefficient);
+    double factorial = single ? 5040.0 : 6227020800.0;  // 7! and 13!
+    Raw series = Raw{} + T(1 / factorial);
 #pragma GCC unroll 13
     for (int degree = single ? 7 : 13; degree > 0; degree--)
-      series = series * r + T(coefficient *= degree);
+      series = series * r + T(1 / (factorial /= degree));
     const Raw power = (Raw)(((Bits)shifted + (single ? 127 : 1023)) << (single ? 23 : 52));
     v = v < T(single ? -87.33 : -708.39) ? Raw{} : series * power;
   }

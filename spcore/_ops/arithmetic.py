@@ -40,6 +40,7 @@ from spcore._primitives.reductions import spread
 _NUMBERS = (float, int, complex, np.number, np.bool_)
 _SCALINGS = ("multiply", "divide")
 _SUMS = ("add", "subtract")
+_USUAL_AXES = ([(-2, -1)] * 3, [(-1,), (-2, -1), (-1,)])  # what @= passes to matmul
 
 
 def add(a: Any, b: Any) -> Any:
@@ -87,11 +88,12 @@ def compare(name: str, A: SparseArray, other: Any) -> Any:
 
 def dispatch_ufunc(ufunc: np.ufunc, method: str, inputs: Any, options: dict[str, Any]) -> Any:
     """``__array_ufunc__``, which also serves an ndarray's operators."""
-    name = ufunc.__name__
-    if method != "__call__" or options or ufunc.nout != 1 or ufunc.nin > 2:
+    is_plain = method == "__call__" and not options
+    if is_plain and ufunc is np.matmul:
+        return matmul(*inputs)
+    if not is_plain or ufunc.signature or ufunc.nout != 1 or ufunc.nin > 2:
         return _with_options(ufunc, method, inputs, options)
-    if ufunc.signature:
-        return matmul(*inputs) if ufunc is np.matmul else NotImplemented
+    name = ufunc.__name__
     function = name if getattr(np, name, None) is ufunc else ufunc
     return unary(function, *inputs) if ufunc.nin == 1 else binary(function, *inputs)
 
@@ -124,10 +126,13 @@ def binary(function: Function, a: Any, b: Any) -> Any:
         if x.ndim or type(x) is not np.ndarray:
             return _with_dense(function, A, x, order)
         x = x[()]
-    if function not in _SCALINGS:
-        _require_zero(function, numpy_dtype(A._values), *(None, x)[::order])
-    A = _ready(A, linear=function in _SCALINGS)
-    return SparseArray(A._pattern, compute(function, *(*unify(A._values), x)[::order]))
+    try:
+        if function not in _SCALINGS:
+            _require_zero(function, numpy_dtype(A._values), *(None, x)[::order])
+        A = _ready(A, linear=function in _SCALINGS)
+        return SparseArray(A._pattern, compute(function, *(*unify(A._values), x)[::order]))
+    except OverflowError:
+        raise ValueError(f"the number {x} does not fit the dtype {A.dtype}; use astype") from None
 
 
 def _with_sparse(function: Function, A: SparseArray, B: SparseArray) -> SparseArray:
@@ -141,9 +146,10 @@ def _with_sparse(function: Function, A: SparseArray, B: SparseArray) -> SparseAr
             )
         if A.device != B.device:
             unify(A._values, B._values)  # raises
+        if A.ndim > 2 or B.ndim > 2:
+            A, B = align_batches(A, B)
         if A._pattern is not B._pattern:
-            return _on_two_patterns(function, *align_batches(A, B))
-        broadcast_shapes(A.shape, B.shape)
+            return _on_two_patterns(function, A, B)
     if function not in _SUMS or kind_of(A._values) not in "fc" or kind_of(B._values) not in "fc":
         A, B = merge(A), merge(B)
     return SparseArray(A._pattern, compute(function, *unify(A._values, B._values)))
@@ -151,8 +157,6 @@ def _with_sparse(function: Function, A: SparseArray, B: SparseArray) -> SparseAr
 
 def _on_two_patterns(function: Function, A: SparseArray, B: SparseArray) -> SparseArray:
     """The operands have the same shape and batch kinds."""
-    if A.pattern is B.pattern:
-        return _with_sparse(function, A, B)
     if function == "divide":
         A = merge(A)
         return A.with_values(compute(function, *unify(A.values, sparse_mask(B, A).values)))
@@ -196,16 +200,12 @@ def _with_dense(function: Function, A: SparseArray, x: Array, order: int) -> Any
     if function not in _SCALINGS and device_of(x) != "meta":
         _require_zeros(function, numpy_dtype(A._values), untracked(x), order)
 
-    A = _ready(ready_to_broadcast(A, whole[:-2]), linear=function in _SCALINGS)
+    is_line = x.ndim < 2 or x.shape[-2] == 1 or x.shape[-1] == 1
+    # The gradient of gather writes each entry once, so it cannot take duplicates.
+    A = _ready(ready_to_broadcast(A, whole[:-2]), linear=is_line and function in _SCALINGS)
     values, x = unify(A._values, x)
     if x.ndim:
-        x = x if x.ndim > 1 else x[None]
-        if x.shape[-2] == 1 or x.shape[-1] == 1:
-            x = spread(A._pattern, x)
-        else:
-            # The gradient of gather writes each entry once, so it cannot take duplicates.
-            A = merge(A)
-            values, x = unify(A._values, gather(A._pattern, x))
+        x = (spread if is_line else gather)(A._pattern, x if x.ndim > 1 else x[None])
         if type(x) is np.ndarray and function == "multiply" and x.shape == values.shape:
             return SparseArray(A._pattern, np.multiply(values, x, out=x))
     return SparseArray(A._pattern, compute(function, *(values, x)[::order]))
@@ -248,13 +248,14 @@ def _refuse(call: str, on_dense: str, on_values: str) -> NoReturn:
 def _with_options(ufunc: np.ufunc, method: str, inputs: Any, options: dict[str, Any]) -> Any:
     """Only a dense result can go to ``out``, as in ``dense += A`` and ``dense @= A``."""
     out, name = options.get("out", (None,))[0], ufunc.__name__
-    is_plain = method == "__call__" and len(options) == 1 and not isinstance(out, SparseArray)
+    unusual = options.keys() - {"out", "axes" if options.get("axes") in _USUAL_AXES else None}
+    is_plain = method == "__call__" and not unusual and not isinstance(out, SparseArray)
     if is_plain and out is not None and name in ("matmul", *_SUMS):
         result = dispatch_ufunc(ufunc, method, inputs, {})
         if isinstance(result, type(out)) and result.shape == out.shape:
             np.copyto(out, result)
             return out
     raise TypeError(
-        f"np.{name} takes a SparseArray only in a plain call with one result and no options; "
+        f"np.{name} takes a SparseArray only entry by entry, with one result and no options; "
         "use A.values or A.to_dense(), or a method such as A.sum()"
     )

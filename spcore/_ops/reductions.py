@@ -24,6 +24,7 @@ from spcore._dense import (
 from spcore._operation import operation
 from spcore._ops.layouts import merge, ready_to_broadcast, require_sparse
 from spcore._ops.products import matmul
+from spcore._pattern import Pattern
 from spcore._pattern.algebra import collapse, row_lengths
 from spcore._pattern.batches import rebatch
 from spcore._primitives.reductions import extreme_products, reduce
@@ -32,8 +33,12 @@ _WIDE_TYPES = {"b": "int64", "i": "int64", "u": "uint64", "f": "float32"}
 
 
 @operation
-def reduction(A: SparseArray, how: str, axis: Any, keepdims: bool) -> Any:
-    """``A.sum``, ``A.mean``, ``A.max`` or ``A.min``."""
+def reduction(
+    A: SparseArray, how: str, axis: Any, keepdims: bool, dtype: Any = None, out: Any = None
+) -> Any:
+    """``A.sum``, ``A.mean``, ``A.max`` or ``A.min``. ``np.sum(A)`` passes the last two as None."""
+    if dtype is not None or out is not None:
+        raise TypeError(f"{how} takes no dtype and no out; write A.astype(dtype).{how}()")
     shape, kind = A.shape, kind_of(A._values)
     axes = _as_axes(axis, len(shape))
     is_extreme = how in ("max", "min")
@@ -52,7 +57,7 @@ def reduction(A: SparseArray, how: str, axis: Any, keepdims: bool) -> Any:
     else:
         pattern, total = _to_sparse(A, wide, step, axes, keepdims)
     if how == "mean":
-        total = _divide(total, math.prod(shape[axis] for axis in axes))
+        total = _divide(total, math.prod((shape[axis] for axis in axes), start=1.0))
     if total.dtype != dtype and (how != "sum" or kind == "f"):
         total = astype(total, dtype)
     if pattern is not None:
@@ -97,7 +102,7 @@ def aggregate(A: SparseArray, x: Any, reduce: str) -> Array:
         _require_real(kind_of(x), x.dtype, reduce)
         result = extreme_products(A.pattern, widened(values), widened(x), largest=reduce == "max")
         return astype(result, x.dtype)
-    total = matmul(A.with_values(widened(values)), widened(x))
+    total = widened(matmul(A.with_values(widened(values)), widened(x)))  # autocast narrows it
     lengths = row_lengths(A.pattern)
     with on_device_of(lengths):
         _, lengths = unify(total, astype(np.maximum(lengths, 1), numpy_dtype(total)))
@@ -153,7 +158,7 @@ def _to_dense(
 
 def _to_sparse(
     A: SparseArray, values: Array, how: str, axes: tuple[int, ...], keepdims: bool
-) -> tuple[Any, Array]:
+) -> tuple[Pattern, Array]:
     """Reduce batch axes alone. Shared ones keep the pattern, and own ones make a union."""
     pattern, places = A.pattern, range(-A.ndim, -2)
     if not axes:

@@ -58,10 +58,9 @@ def normalised(make, call, logarithm):
     is_empty = ~keep.any(axis, keepdims=True)
 
     def formula(xp, A):
-        total = xp.sum(xp.exp(A) * xp.asarray(keep), axis=axis, keepdims=True) + xp.asarray(
-            is_empty
-        )
-        return (A - xp.log(total) if logarithm else xp.exp(A) / total) * xp.asarray(keep)
+        weights = xp.exp(A) * xp.asarray(keep)
+        total = xp.sum(weights, axis=axis, keepdims=True) + xp.asarray(is_empty)
+        return (A - xp.log(total) if logarithm else weights / total) * xp.asarray(keep)
 
     return Check((A,), lambda A: call(A, axis), formula)
 
