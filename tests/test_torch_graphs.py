@@ -115,7 +115,7 @@ def test_a_sparse_result_leaves_the_graph(make, backend):
 def test_operators_and_constructors_are_right_across_graph_breaks():
     def function(values, x):
         A = sp.coo([0, 2, 2], [1, 0, 2], values * 2, (3, 3))
-        return (x.mT @ A).mT + A @ (x + 1) + A.asformat("csc") @ x
+        return (x.mT @ A).mT + A @ (x + 1) + (x[:, :1] * A.asformat("csc")) @ x
 
     step = torch.compile(function, backend="aot_eager")
     assert_same_step(step, function, learnable(3), learnable(3, 2))

@@ -186,7 +186,8 @@ class Pattern:
     def indptr(self) -> Array:
         """The offsets of rows or columns, with the pattern's own batch axes in front."""
         self._require_compressed("indptr")
-        ptr, form = self.storage.ptr, self.form
+        ptr: Array = self.storage.ptr
+        form = self.form
         if self.batch:
             majors, xp = form.major_first(*form.grid)[0], self.backend.xp
             with self.backend.current():

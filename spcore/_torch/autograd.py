@@ -144,7 +144,7 @@ class Transformed(torch.autograd.Function):
         wanted = [tangent is not None for tangent in tangents]
         # Torch turns forward mode off here, which would make the tangents of an outer jvp zero.
         with forward_ad._set_fwd_grad_enabled(True):
-            tensors = [
+            tensors: list[Any] = [
                 x if x is None else forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors
             ]
 
@@ -153,7 +153,7 @@ class Transformed(torch.autograd.Function):
                 return [g.sum_to_size(t.shape) for g, t in gradients if t is not None]
 
             # The rule is linear in the gradient, so its own derivative is its transpose.
-            _, push_forward = torch.func.vjp(pull_back, torch.zeros_like(tensors[-1]))
+            push_forward = torch.func.vjp(pull_back, torch.zeros_like(tensors[-1]))[1]
             return push_forward([tangent for tangent in tangents if tangent is not None])[0]
 
     @staticmethod

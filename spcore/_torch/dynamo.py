@@ -120,7 +120,7 @@ def _run(name: str, described: Any, orders: Any, args: Any, kwargs: Any) -> tupl
         values, place = unpack(x["values"]), int(x["pattern"])
         if place not in patterns:
             handle, flipped, layout, shape, blocksize, batch, transposed = described[place]
-            form = Form(layout, tuple(shape), tuple(map(int, blocksize)), tuple(batch))
+            form = Form(layout, tuple(shape), (int(blocksize[0]), int(blocksize[1])), tuple(batch))
             patterns[place] = stand_in(form, values, (handle, flipped), transposed, orders[place])
         return SparseArray(patterns[place], values)
 

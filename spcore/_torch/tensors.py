@@ -44,7 +44,7 @@ def check_dense(x: Tensor, name: str) -> Tensor:
 def as_dtype(dtype: DType) -> torch.dtype:
     """A supported dtype of NumPy or torch, as torch's."""
     found = dtype if isinstance(dtype, torch.dtype) else TORCH_DTYPES.get(np.dtype(dtype))
-    if found not in NUMPY_DTYPES:
+    if found is None or found not in NUMPY_DTYPES:
         raise TypeError(f"dtype is {dtype}, which a sparse array of tensors cannot have")
     return found
 
@@ -182,6 +182,7 @@ def _result_type(operands: Sequence[Tensor], scalars: Sequence[Scalar]) -> torch
     """``torch.result_type`` for any number of operands. Half precision has no complex type here."""
     ranked = [x.dtype for x in operands if x.ndim] or [x.dtype for x in operands]
     dtype = functools.reduce(torch.promote_types, ranked)
+    weak: Any
     for weak in (*(x for x in operands if not x.ndim), *scalars):
         like = torch.empty(0, dtype=dtype, device="meta")
         is_complex = weak.is_complex() if isinstance(weak, Tensor) else isinstance(weak, complex)

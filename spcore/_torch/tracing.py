@@ -202,7 +202,7 @@ def _values(name: str, call: str, tensors: Any, autocast: Any, device: Any) -> A
 
 def _fresh(x: Tensor, inputs: Sequence[Tensor]) -> Tensor:
     """``x`` as an operator must return it: contiguous, in memory of its own, with no flags."""
-    is_shared = any(torch._C._is_alias_of(x, other) for other in inputs)
+    is_shared = any(x.untyped_storage() is other.untyped_storage() for other in inputs)
     if is_shared or x.storage_offset() or x.is_conj() or x.is_neg():
         return x.new_empty(x.shape).copy_(x)
     return x.contiguous().view(-1).view(x.shape)

@@ -33,6 +33,7 @@ class Row:
     dtypes: tuple = DTYPES
     differentiable: bool = True
     reads_values: bool = False  # whether the values decide the result's pattern
+    breaks_graph: bool = False  # whether it is spelled in a way that Dynamo cannot follow
     takes_empty: bool = True  # whether it is defined with no rows or no columns
 
     def cases(self, layout, dtypes=DTYPES):

@@ -36,7 +36,7 @@ def with_numbers(make):
     return like_dense(one_of(make, *functions), make.sparse())
 
 
-@row(dtypes=INEXACT)
+@row(dtypes=INEXACT, breaks_graph=True)
 def ufunc(make):
     return Check((make.sparse(),), np.sin, lambda xp, A: xp.sin(A))
 
@@ -76,9 +76,10 @@ def compare(make):
 def times_dense(make):
     matrix = one_of(make, (make.rows, 1), (1, make.cols), (1, 1), (make.rows, make.cols))
     shape = one_of(make, (*make.batch, *matrix), (2, *(1 for _ in make.batch), *matrix), matrix[1:])
-    return like_dense(operator.mul, make.dense(*shape), make.sparse())
+    return Check((make.dense(*shape), make.sparse()), sp.multiply, lambda xp, x, A: x * A)
 
 
 @row(dtypes=NUMBERS)
 def dense_minus_sparse(make):
-    return like_dense(operator.sub, make.dense(make.rows, make.cols), make.sparse())
+    operands = make.dense(make.rows, make.cols), make.sparse()
+    return Check(operands, sp.subtract, lambda xp, x, A: x - A)
