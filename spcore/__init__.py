@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from spcore import masks
+from spcore import linalg, masks
 from spcore._array import SparseArray
 from spcore._config import get_num_threads, set_num_threads, show_config
 from spcore._io import load, save
@@ -41,6 +41,7 @@ __all__ = [
     "diags",
     "eye",
     "get_num_threads",
+    "linalg",
     "load",
     "log_softmax",
     "masks",

@@ -58,6 +58,9 @@ class Backend(Protocol):
         Gives ``ptr``, ``idx``, and where each of its entries stands in ``a`` and in ``b``, or -1.
         """
 
+    def multiply_patterns(self, left: Any, right: Any, cols: int) -> tuple[Array, Array]:
+        """The sorted ``(ptr, idx)`` of the product of two sorted row views."""
+
     def search(self, major: Array, minor: Array, find_major: Array, find_minor: Array) -> Array:
         """Where each pair to find stands among the sorted, distinct pairs, or -1."""
 

@@ -13,6 +13,8 @@ from spcore._kernels.moves import gather, scatter, take
 from spcore._kernels.selection import flag_largest, sift
 from spcore._kernels.strided import empty
 from spcore._kernels.task_runner import MAX_THREADS, get_thread_limit, set_thread_limit, use_openmp
+from spcore._solvers.cg import conjugate_gradients
+from spcore._solvers.lu import lu_solve
 
 
 cdef extern from *:
@@ -52,6 +54,12 @@ extreme_places = _vectorized.extreme_places
 attend = _vectorized.attend
 attend_backward = _vectorized.attend_backward
 spread = gather  # which reads an axis of size 1 with stride 0
+multiply_patterns = _vectorized.multiply_patterns
+spgemm = _vectorized.spgemm
+substitute = _vectorized.substitute
+cg_dots = _vectorized.cg_dots
+cg_descend = _vectorized.cg_descend
+cg_turn = _vectorized.cg_turn
 
 xp = numpy
 current = nullcontext

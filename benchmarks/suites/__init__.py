@@ -22,6 +22,7 @@ SUITES = {
     "solve": algebra.solve,
     "attention": attention.beside_dense,
     "attention-flex": attention.beside_flex,
+    "cg": algebra.cg,
     "files": files.files,
     "spgemm-sorted": algebra.spgemm_sorted,
     "scaling": products.scaling,

@@ -1,4 +1,4 @@
-"""Arithmetic, reductions, sparse products and triangular solves."""
+"""Arithmetic, reductions, sparse products and solvers."""
 
 from collections.abc import Iterator
 from operator import add, matmul, mul, neg, sub
@@ -180,3 +180,24 @@ def solve(files: list[Path]) -> Iterator[Case]:
     sources = SMALL, LARGE, Generated(stencil, (64, 7))
     for width in (0, 32):
         yield from small_and_large([SOLVE], width, cached=True, sources=sources)
+
+
+def stiff_system(draw: Draw) -> tuple:
+    """A shifted graph Laplacian in double precision, which takes some tens of iterations."""
+    weights = abs(draw.A + draw.A.T).astype("float64")
+    diagonal = scipy.sparse.diags_array(1.01 * weights.sum(axis=1) + 1e-3)
+    return (diagonal - weights).tocsr(), with_dense(draw)[1].astype("float64")
+
+
+# Both start from zero and stop by the same rule, so the ratio is that of one iteration.
+CG = Operation(
+    "cg",
+    stiff_system,
+    spcore=lambda A, b: sp.linalg.cg(A, b, rtol=1e-6),
+    scipy=lambda A, b: scipy.sparse.linalg.cg(A, b, rtol=1e-6)[0],
+)
+
+
+def cg(files: list[Path]) -> Iterator[Case]:
+    meshes = (Generated(stencil, arguments) for arguments in [(10, 7), (64, 7), (40, 27)])
+    return small_and_large([CG], sources=list(meshes))

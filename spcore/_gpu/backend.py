@@ -8,7 +8,19 @@ from typing import Any
 
 import cupy
 
-from spcore._gpu import attention, merge, moves, reductions, sddmm, selection, spmm, structure
+from spcore._gpu import (
+    attention,
+    merge,
+    moves,
+    reductions,
+    sddmm,
+    selection,
+    solves,
+    spgemm,
+    spmm,
+    structure,
+)
+from spcore._solvers import cg, lu
 
 
 def _on_device(function: Callable[..., Any], *, indices: bool = False) -> Callable[..., Any]:
@@ -73,3 +85,12 @@ class CudaBackend:
     sddmm = _on_device(sddmm.sddmm)
     spmm = _on_device(spmm.spmm)
     take = _on_device(moves.take)
+
+    multiply_patterns = _on_device(spgemm.multiply_patterns, indices=True)
+    spgemm = _on_device(spgemm.spgemm)
+    substitute = _on_device(solves.substitute)
+    lu_solve = _on_device(lu.lu_solve)
+    conjugate_gradients = _on_device(cg.conjugate_gradients)
+    cg_descend = _on_device(solves.cg_descend)
+    cg_dots = _on_device(solves.cg_dots)
+    cg_turn = _on_device(solves.cg_turn)

@@ -22,6 +22,7 @@ from spcore._dense import (
 from spcore._operation import operation, order_blind_operation
 from spcore._ops.layouts import merge, merged, ready_to_broadcast, require_sparse, stretch
 from spcore._ops.output import can_write_directly, check_out
+from spcore._ops.sparse_product import sparse_product
 from spcore._primitives.base import values_shape
 from spcore._primitives.products import sddmm, spmm
 
@@ -39,15 +40,19 @@ def matmul(a: Any, b: Any, *, out: Array = None) -> Any:
     Parameters
     ----------
     a, b : SparseArray or array-like
-        A sparse array on either side, and a dense matrix, batch or vector on the other.
+        A sparse array on either side, and a sparse or dense array or a vector on the other.
     out : array, optional
-        Receives the result, whose shape and dtype it must have.
+        Receives a dense result, whose shape and dtype it must have.
 
     Returns
     -------
-    array
-        Dense, in the operands' library.
+    array or SparseArray
+        In the operands' library. It is sparse, in the layout of ``a``, if both operands are.
     """
+    if isinstance(b, SparseArray) and isinstance(a, SparseArray):
+        if out is not None:
+            raise TypeError("out must be None, since the product of two sparse arrays is sparse")
+        return sparse_product(a, b)
     A, x, transposed = _sparse_first(a, b)
     if out is not None:
         return _addmm(A, x, transposed, None, 1, 0, out)

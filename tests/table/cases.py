@@ -91,7 +91,8 @@ class Maker:
         major, minor = np.concatenate(matrices, axis=1)
 
         if layout == "coo":
-            arrays = {"row": major, "col": minor, "offsets": np.cumsum([0, *counts])}
+            offsets = np.cumsum([0, *(matrix.shape[1] for matrix in matrices)])
+            arrays = {"row": major, "col": minor, "offsets": offsets}
         else:
             indptr = [np.searchsorted(matrix[0], np.arange(majors + 1)) for matrix in matrices]
             arrays = {"indptr": np.reshape(indptr, (*own, majors + 1)), "indices": minor}

@@ -1,0 +1,90 @@
+"""The direct solver: SciPy's sparse LU, on the host."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+if TYPE_CHECKING:
+    from spcore._dense import Array
+    from spcore._pattern import Pattern
+
+
+class Factors:
+    """The LU factors of one call, kept so that its derivatives need not factor again."""
+
+    def __init__(self) -> None:
+        self._known: dict[Any, tuple[np.ndarray, Any]] = {}
+
+    def of(self, key: Any, matrix: Any) -> Any:
+        """The factors of a SciPy matrix. Under ``vmap``, one key meets different values."""
+        known = self._known.get(key)
+        if known is None or not np.array_equal(known[0], matrix.data):
+            known = self._known[key] = matrix.data, _factor(matrix)
+        return known[1]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # In a graph they would outlive the call, so there each solve factors for itself.
+        return type(None), ()
+
+
+def _factor(matrix: Any) -> Any:
+    from scipy.sparse.csgraph import structural_rank
+    from scipy.sparse.linalg import splu
+
+    if not np.isfinite(matrix.data).all():
+        raise LinAlgError("A has values that are not finite")
+    # SuperLU may run out of pivots on such a pattern, or take a rounding error for one.
+    if not matrix.diagonal().all() and structural_rank(matrix.T) < matrix.shape[0]:
+        raise LinAlgError("A is singular: no values on its pattern give it full rank")
+    try:
+        return splu(matrix)
+    except RuntimeError as error:
+        raise LinAlgError(f"A is singular: {str(error).strip().lower()}") from None
+
+
+def lu_solve(
+    pattern: Pattern,
+    values: Array,
+    b: Array,
+    out: Array,
+    *,
+    adjoint: bool,
+    factors: Factors | None,
+) -> None:
+    """The kernel of the primitive."""
+    from scipy.sparse import csc_array
+
+    from spcore._dense import to_device
+    from spcore._pattern import convert
+    from spcore._primitives.moves import take
+
+    backend, factors = pattern.backend, factors or Factors()
+    form, n = pattern.form.converted("csc"), pattern.shape[0]
+    values, b = to_device(values, "cpu"), np.broadcast_to(to_device(b, "cpu"), out.shape)
+    shared = values.shape[: -len(pattern.entry_shape)]
+    pattern, index_map = convert(pattern.to("cpu"), form)
+    values = values if index_map is None else take(index_map, values)
+    view = pattern.T.row_view
+
+    # For each place in the batch, which of the values it has, and which of the pattern's matrices.
+    batch = out.shape[:-2]
+    copies = np.arange(np.prod(shared, dtype=int))
+    values = values.reshape(len(copies), pattern.slots)
+    ones = form._replace(batch=tuple(own and 1 for own in form.batch)).batch_shape(shared)
+    copies = np.broadcast_to(copies.reshape(ones), batch)
+    matrices = np.arange(form.matrices).reshape([own or 1 for own in form.batch])
+    matrices = np.broadcast_to(matrices, batch)
+
+    solution = np.empty(out.shape, out.dtype)
+    for place in np.ndindex(batch):
+        copy, first = copies[place], int(matrices[place]) * n
+        ptr = view.ptr[first : first + n + 1]
+        entries = slice(ptr[0], ptr[-1])
+        indices = view.idx[entries] - first
+        arrays = values[copy, entries].copy(), indices, (ptr - ptr[0]).astype(indices.dtype)
+        lu = factors.of((copy, first), csc_array(arrays, (n, n)))
+        solution[place] = lu.solve(b[place], "H" if adjoint else "N")
+    out[...] = backend.xp.asarray(solution)
