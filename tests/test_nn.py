@@ -206,6 +206,7 @@ def test_construction_on_the_meta_device(blocksize):
     layer(x.to("meta")).sum().backward()
     assert layer.weight.values.grad.shape == layer.weight.values.shape
 
+    assert_close(torch.func.functional_call(copy.deepcopy(layer), real.state_dict(), x), real(x))
     pruned.load_state_dict(real.state_dict(), assign=True)
     assert_close(pruned(x), real(x))
     layer.to_empty(device="cpu")

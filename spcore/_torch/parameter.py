@@ -173,8 +173,10 @@ class SparseParameter(torch.nn.Module):
         ):
             return
         first = present[0][0]
-        if self._pattern.device == "meta" or first.is_meta or is_fake(first):
+        if first.is_meta or is_fake(first):
             return
+        if self._pattern.device == "meta" and not any(x.any() for x, _ in present):
+            return  # they are as to_empty left them
         pattern = self._pattern_from(self._buffers)
         if pattern is self._pattern:
             self._seen = present
