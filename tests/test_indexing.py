@@ -200,9 +200,12 @@ def test_tensors_index_and_compile():
     A = sp.random((6, 5), 0.6, rng=0, dtype=torch.float64)
 
     def total(A, key):
-        return A[key, 1:].to_dense().sum(0)
+        return A[None, key, 1:].to_dense()
 
-    for key in torch.tensor([4, -1, 4]), torch.arange(6) % 2 == 0:
-        compiled = torch.compile(total, backend="aot_eager", fullgraph=key.dtype != torch.bool)
+    mask = torch.arange(6) % 2 == 0
+    for key in 2, torch.tensor([4, -1, 4]), mask:
+        compiled = torch.compile(
+            total, backend="aot_eager", dynamic=True, fullgraph=key is not mask
+        )
         for function in total, compiled:
-            torch.testing.assert_close(function(A, key), A.to_dense()[key, 1:].sum(0))
+            torch.testing.assert_close(function(A, key), A.to_dense()[None, key, 1:])

@@ -68,10 +68,11 @@ def index(A: SparseArray, key: Any) -> Any:
 
     # Take the box around what is wanted, then give its entries their axes.
     picks, paired = [_kept(pick) for pick in key.picks], {}
-    with _indices_backend(A).current():
-        for axis in key.paired:
-            picks[axis], ranks = _indices_backend(A).xp.unique(picks[axis], return_inverse=True)
-            paired[axis] = ranks.reshape(key.picks[axis].shape)
+    for axis in key.paired:
+        backend = _indices_backend(A)
+        with backend.current():
+            picks[axis], ranks = backend.xp.unique(picks[axis], return_inverse=True)
+        paired[axis] = ranks.reshape(key.picks[axis].shape)
     box = _submatrices(A, Key(picks, list(range(len(shape))), tuple(map(len, picks))))
     if len(key.shape) < 2:
         if paired:

@@ -29,6 +29,7 @@ class Key(NamedTuple):
 
 def parse(key: Any, shape: Shape, device: str) -> Key:
     """``key`` for an array of ``shape``. Index arrays move to ``device``, or the host for meta."""
+    shape = tuple(map(int, shape))  # in a torch graph, this fixes any symbolic size
     items = [
         item if item is None or item is ... or type(item) in (int, slice) else _item(item, device)
         for item in (key if isinstance(key, tuple) else (key,))
@@ -80,7 +81,8 @@ def parse(key: Any, shape: Shape, device: str) -> Key:
 
 def _item(item: Any, device: str) -> Any:
     """An integer, or an array with dimensions."""
-    if isinstance(item, int | np.integer) and not isinstance(item, bool):
+    is_number = hasattr(item, "__index__") and not hasattr(item, "shape")
+    if (is_number and type(item) is not bool) or isinstance(item, np.integer):
         return operator.index(item)
     try:
         index = untracked(as_dense(item, "index"))
