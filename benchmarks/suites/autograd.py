@@ -64,13 +64,19 @@ def summed(A: Any, X: Any) -> Any:
     return torch.sparse.mm(A, X, "sum")
 
 
+def gradutils_product(A: Any, X: Any) -> Any:
+    if X.is_complex():
+        raise NotImplementedError("not tried: its complex gradients are not torch's")
+    return gradutils.sparse_mm(A, X)
+
+
 STEP = Operation(
     "A @ X, both gradients",
     lambda d: (*with_dense(d), d.dense(d.rows, d.width)),
     products=3,
     spcore_torch=Way(spcore_step, spcore_leaves),
     torch=native_step(summed, wide_leaves),
-    gradutils=native_step(lambda A, X: gradutils.sparse_mm(A, X), gathering_leaves),
+    gradutils=native_step(gradutils_product, gathering_leaves),
     gather=Way(gather_step, edge_leaves, "coo"),
 )
 CALL = Operation("A @ X, untracked", with_dense, spcore=matmul, scipy=matmul, torch=matmul)
