@@ -136,6 +136,7 @@ def test_integers_are_exact_and_narrow_types_add_up_wide():
 def test_numpy_functions_call_the_methods():
     A = sp.asarray([[1.0, 0], [-2, 5]])
     assert (np.sum(A), np.mean(A), np.max(A), np.min(A)) == (4, 1, 5, -2)
+    assert (abs(A).min(), abs(A + A.T).min()) == (0, 2)
 
 
 def test_a_reduction_over_shared_axes_keeps_the_pattern():

@@ -11,6 +11,8 @@ cnp.import_array()
 
 cdef enum:
     CHUNK = 16384
+    # Less work than this is a union in one pass on one thread, into room for all the entries.
+    COUNT_FROM = 4 * CHUNK
 
 
 cdef struct Merge:
@@ -37,8 +39,10 @@ def merge_segments(
     job.shares = 1 + work // CHUNK
     cdef vector[int64_t] starts = vector[int64_t](job.shares + 1)
     cdef cnp.ndarray ptr = empty((job.segments + 1,), ptr_a.dtype)
-    common = empty((2, 0 if unites else idx_a.shape[0]), idx_a.dtype)
     job.starts, job.ptr = starts.data(), <int64_t*>ptr.data
+    if unites and work < COUNT_FROM:
+        return ptr, *unite_at_once(&job, idx_a.dtype)
+    common = empty((2, 0 if unites else idx_a.shape[0]), idx_a.dtype)
     job.common_a, job.common_b = indices_of(common[0]), indices_of(common[1])
     parallel_for(merge_task, &job, job.shares, workers_for(6.0 * work))
     for share in range(job.shares + 1):
@@ -49,6 +53,23 @@ def merge_segments(
     job.ptr[job.segments], job.fills = total, True
     parallel_for(merge_task, &job, job.shares, workers_for(6.0 * total + job.segments))
     return ptr, idx, from_a, from_b
+
+
+cdef tuple unite_at_once(Merge* job, dtype):
+    room = (job.ptr_a[job.segments] + job.ptr_b[job.segments],)
+    idx, from_a, from_b = [empty(room, dtype) for _ in range(3)]
+    job.idx, job.from_a, job.from_b = indices_of(idx), indices_of(from_a), indices_of(from_b)
+    cdef const void* a = job.idx_a.data
+    cdef const void* b = job.idx_b.data
+    cdef Py_ssize_t segment, place = 0
+    for segment in range(job.segments):
+        job.ptr[segment] = place
+        if job.idx.wide:
+            place = unite(job, segment, <const int64_t*>a, <const int64_t*>b, place)
+        else:
+            place = unite(job, segment, <const int32_t*>a, <const int32_t*>b, place)
+    job.ptr[job.segments] = place
+    return idx[:place], from_a[:place], from_b[:place]
 
 
 cdef inline Py_ssize_t work_before(const Merge* job, Py_ssize_t segment) noexcept nogil:

@@ -39,6 +39,8 @@ def reduction(
     """``A.sum``, ``A.mean``, ``A.max`` or ``A.min``. ``np.sum(A)`` passes the last two as None."""
     if dtype is not None or out is not None:
         raise TypeError(f"{how} takes no dtype and no out; write A.astype(dtype).{how}()")
+    if axis is None and not keepdims and how != "mean" and _is_small(A._values):
+        return A._values.sum() if how == "sum" else _small_extreme(merge(A), how)
     shape, kind = A.shape, kind_of(A._values)
     axes = _as_axes(axis, len(shape))
     is_extreme = how in ("max", "min")
@@ -141,6 +143,18 @@ def _as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
 def _require_real(kind: str, dtype: Any, how: str) -> None:
     if kind == "c":
         raise TypeError(f"the dtype is {dtype}, but complex numbers have no {how}; use abs")
+
+
+def _is_small(values: Array) -> bool:
+    """Whether these are so few floats that NumPy has their total before a kernel could start."""
+    return type(values) is np.ndarray and values.dtype.char in "fd" and 0 < values.size < 2**14
+
+
+def _small_extreme(A: SparseArray, how: str) -> Array:
+    values = A._values
+    is_full = values.size == math.prod(A.shape)
+    ufunc = np.maximum if how == "max" else np.minimum
+    return ufunc.reduce(values, None, initial=None if is_full else 0)
 
 
 def _to_dense(
