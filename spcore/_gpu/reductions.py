@@ -11,7 +11,7 @@ from spcore._gpu.elements import FLOATS
 from spcore._gpu.launch import THREADS, Index, Kernel, bits_for
 from spcore._gpu.operands import Batch, Grid
 from spcore._gpu.structure import published
-from spcore._pattern import Pattern, View
+from spcore._pattern import Pattern, View, derived
 
 _ORDERED = {"f4": "float", "f8": "double", "i8": "i64", "u8": "u64"}
 _REDUCTIONS = ("sum", "max", "min")
@@ -43,7 +43,7 @@ def reduce(pattern: Pattern, values: Array, out: Array, *, how: str, axis: int |
     else:
         area = math.prod(pattern.blocksize)
         values = values.reshape(*values.shape[:-entry_axes], pattern.slots, 1, area)
-        view = pattern.storage.plans.setdefault(View, View(pattern.offsets, pattern.storage.minor))
+        view = _by_matrices(pattern)
         grid, entry_axes = Grid(pattern.form.matrices, 1, 1, 1, area), 3
         full = min(math.prod(pattern.shape), 2**63 - 1)
 
@@ -80,6 +80,12 @@ def extreme_products(
 
 def extreme_places(pattern: Pattern, values: Array, x: Array, out: Array, *, largest: bool) -> None:
     extreme_products(pattern, values, x, out, largest=largest, places=True)
+
+
+@derived
+def _by_matrices(pattern: Pattern) -> View:
+    """A view in which each matrix is one row."""
+    return View(published(pattern.offsets), pattern.storage.minor)
 
 
 def _limits(dtype: np.dtype) -> tuple[int, int]:
