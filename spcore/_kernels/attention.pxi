@@ -9,15 +9,14 @@ def attend(
     cdef int workers = attention_workers(&job, pattern, 2)
     cdef Py_ssize_t keys = job.chunk_blocks * job.width
     cdef Py_ssize_t rows = job.features + 2 * job.value_features + keys + 2 * job.width + 3
-    cdef cnp.ndarray scratch = empty((workers, rows, job.step), compute_dtype(kind_of(out)))
-    job.scratch, job.scratch_bytes = scratch.data, scratch.strides[0]
+    _scratch = make_scratch(&job.scratch, workers, rows * job.step, compute_dtype(kind_of(out)))
     cdef Py_ssize_t tasks = job.batch.shared_count * job.matrices * job.block_rows * job.tiles
     parallel_for(attend_task, &job, tasks, workers)
 
 
 cdef void attend_task(void* argument, Py_ssize_t task, int worker) noexcept nogil:
     cdef Attention* job = <Attention*>argument
-    cdef char* scratch = job.scratch + worker * job.scratch_bytes
+    cdef char* scratch = job.scratch.data + worker * job.scratch.step
     cdef Py_ssize_t row = task // job.tiles, rows = job.matrices * job.block_rows
     cdef Tile tile
     start_tile(&tile, job, row // rows, row % rows, task % job.tiles)

@@ -51,9 +51,9 @@ def attend_backward(
     cdef Py_ssize_t keys = base.chunk_blocks * base.width, line = CACHE_LINE // dtype.itemsize
     cdef Py_ssize_t features = ceil_div(base.features + base.value_features, line) * line
     job.kept_chunks = min(ceil_div(KEPT_KEYS, keys), ceil_div(base.block_cols, base.chunk_blocks))
-    cdef Py_ssize_t rows = 7 * features + (job.kept_chunks + 2) * (keys + 1) + 2 * base.width + 5
-    cdef cnp.ndarray scratch = empty((workers, rows * base.step + base.width * features), dtype)
-    base.scratch, base.scratch_bytes = scratch.data, scratch.strides[0]
+    # Room for all that backward_tile claims, and then for the spare blocks of its steps.
+    cdef Py_ssize_t rows = 4 * features + (job.kept_chunks + 2) * (keys + 1) + 2 * base.width + 5
+    _scratch = make_scratch(&base.scratch, workers, rows * base.step + base.width * features, dtype)
     job.sums_size = base.width * (base.features + base.value_features)
     columns = (workers if job.shares == 1 else heads * job.shares, base.block_cols)
     cdef cnp.ndarray sums = empty((*columns, job.sums_size), dtype)
@@ -96,7 +96,7 @@ cdef void backward_typed(Backward* job, Py_ssize_t task, int worker, Floating* s
                 start_tile(&tile, base, head // base.matrices, top + row, number)
                 backward_tile(
                     job, &tile, sums + first * job.sums_size, job.begun + first,
-                    <Floating*>(base.scratch + worker * base.scratch_bytes),
+                    <Floating*>(base.scratch.data + worker * base.scratch.step),
                 )
     for col in range(cols if job.shares == 1 else 0):
         finish_column(job, head, col, first + col, sums)

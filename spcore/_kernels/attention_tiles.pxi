@@ -19,8 +19,7 @@ cdef struct Attention:
     Py_ssize_t chunk_blocks, step  # `step` numbers lie between the rows of what is transposed
     double scale
     bint causal
-    char* scratch
-    Py_ssize_t scratch_bytes
+    Scratch scratch
 
 
 # Some queries of one row of blocks, and the chunk of blocks that they are at.

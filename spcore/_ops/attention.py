@@ -105,7 +105,7 @@ class _Call:
         scale = max(q.shape[-1], 1) ** -0.5 if scale is None else as_scalar(scale, "scale")
         if isinstance(scale, complex):
             raise TypeError(f"scale is {scale}, but must be real")
-        self.options = {"scale": float(scale), "causal": bool(causal)}
+        self.options: dict[str, Any] = {"scale": float(scale), "causal": bool(causal)}
 
         mask = merge(mask)
         self.heads, groups = _heads(q.shape), max(_heads(k.shape), _heads(v.shape))

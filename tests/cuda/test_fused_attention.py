@@ -4,10 +4,10 @@ import cupy
 import ml_dtypes
 import numpy as np
 import pytest
-from tests.cuda.cuda_cases import BFLOAT16
 
 import spcore as sp
 from spcore._primitives.attention import attend, attend_backward, fuses, split_gradients
+from tests.cuda.cuda_cases import BFLOAT16
 
 FLOAT16, FLOAT32 = np.dtype("float16"), np.dtype("float32")
 
