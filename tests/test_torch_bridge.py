@@ -169,6 +169,21 @@ def test_products(layout, masked, batch, dtype):
         assert_same_gradients(result, 0.5 * d - 2 * (a @ b) * keep, t, d, [a, b], masked)
 
 
+@every_layout
+@either_gradient
+def test_product_of_two_sparse_tensors(layout, masked):
+    t, d, _ = native(layout)
+    other, other_dense, _ = native("csc", (6, 4))
+    result = bridge.matmul(t, other, masked_grad=masked)
+    assert result.layout is t.layout
+    weights = randn(4, 4).detach()
+    result.backward(weights)
+    (d @ other_dense).backward(weights)
+    assert_close(as_dense(result), d @ other_dense)
+    assert_gradient(t, d.grad, masked)
+    assert_gradient(other, other_dense.grad, masked)
+
+
 def test_an_unmasked_gradient_does_not_change_the_product():
     t = leaf(torch.eye(2).to_sparse_csr())
     x = torch.tensor([1.0, math.inf])
