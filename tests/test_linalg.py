@@ -143,6 +143,11 @@ def test_cg_solves_each_column_whatever_its_size(dtype, tiny):
     assert (abs(x - expected) <= 1e-5 * sizes).all()
 
 
+def test_cg_takes_the_largest_complex_numbers():
+    b = np.array([3e38 + 3e38j], "complex64")
+    np.testing.assert_array_equal(cg(sp.asarray(np.eye(1, dtype="float32")), b), b)
+
+
 def test_cg_takes_any_kind_of_preconditioner():
     diagonal = np.logspace(0, 8, 200)
     root = scipy.sparse.diags_array(diagonal**0.5)

@@ -40,6 +40,15 @@ def test_rows_of_every_density_come_out_sorted(inner, cols, length, set_threads)
         assert_same(sp.asarray(S) @ sp.asarray(T), S @ T)
 
 
+def test_wide_indices(monkeypatch):
+    rng = np.random.default_rng(0)
+    S = scattered(rng, (200, 200), rng.integers(9, size=200))
+    monkeypatch.setattr(sp._pattern.storage, "index_dtype", lambda *sizes: np.dtype("int64"))
+    A = sp.asarray(S)
+    assert (A @ A).indices.dtype == np.int64
+    assert_same(A @ A, S @ S)
+
+
 def test_bits_do_not_depend_on_the_thread_count(set_threads):
     A = sp.asarray(scipy.sparse.random_array((700, 700), density=0.03, rng=0))
     results = []

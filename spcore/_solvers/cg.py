@@ -143,6 +143,7 @@ def _normalise(xp: Any, r: Array, spare: Array, total: Callable[[np.ndarray], np
     matrices, rows, width = r.shape
     largest = to_device(xp.abs(r, out=spare).max(1), "cpu") if rows else np.zeros((matrices, width))
     exponent = np.frexp(total(largest.astype(np.float64)))[1] - 1
+    exponent = np.minimum(exponent, np.finfo(r.dtype).maxexp - 1)
     scale = xp.asarray(np.ldexp(1.0, exponent).astype(r.dtype))[:, None]
     r /= scale
     return scale
