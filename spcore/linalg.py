@@ -173,7 +173,7 @@ def _like(x: Array, b: Array) -> Array:
     """What ``M`` holds or gives, in the library and dtype of ``b``."""
     if kind_of(x) == "c" and kind_of(b) != "c":
         raise TypeError(f"M is complex, but A and b have dtype {b.dtype}")
-    return astype(*unify(x, unread=[b]), b.dtype)
+    return astype(unify(x, unread=[b])[0], b.dtype)
 
 
 def _apply_matrix(M: SparseArray, residual: Array, out: Array) -> None:

@@ -131,5 +131,7 @@ def test_bad_operands():
         sp.stack([A, A]) @ sp.stack([A.T] * 3)
     with pytest.raises(ValueError, match="cpu and meta"):
         A @ A.T.to_device("meta")
+    with pytest.raises(TypeError, match="a or b must be dense"):
+        sp.addmm(np.ones((2, 2)), A, A.T)
     with pytest.raises(TypeError, match="out must be None"):
         sp.matmul(A, A.T, out=np.empty((2, 2)))

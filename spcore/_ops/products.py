@@ -83,6 +83,8 @@ def addmm(
     """
     if isinstance(input, SparseArray):
         raise TypeError("input must be dense; for a sparse one, use sampled_addmm")
+    if isinstance(a, SparseArray) and isinstance(b, SparseArray):
+        raise TypeError("a or b must be dense; for two sparse factors, write input + a @ b")
     alpha, beta = as_scalar(alpha, "alpha"), as_scalar(beta, "beta")
     return _addmm(*_sparse_first(a, b), as_dense(input, "input"), alpha, beta, out)
 

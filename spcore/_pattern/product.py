@@ -72,7 +72,7 @@ def _symbolic(left: Pattern, right: Pattern, form: Form) -> Pattern:
     if form.compressed:
         return rows
     result = Pattern.listed(form, *rows.coordinates, canonical=True)
-    result.storage.by_major = View(ptr, result.storage.minor)  # type: ignore[misc]
+    result.storage.by_major = View(ptr, result.storage.minor)
     return result
 
 

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from spcore._dense import Array, DType, Shape, is_tensor, torch_support
 from spcore._pattern import IndexMap, Pattern
+from spcore._pattern.product import Product
+
+Structure: TypeAlias = Pattern | IndexMap | Product
 
 PRIMITIVES: list[Primitive] = []
 
@@ -17,7 +20,7 @@ PRIMITIVES: list[Primitive] = []
 class Primitive:
     """A decorator that turns a shape rule into the primitive of that name.
 
-    The rule takes a structure (a pattern or an index map), then the operands, then options by
+    The rule takes a structure (such as a pattern or an index map), the operands, and options by
     keyword. It raises unless a kernel can safely run on them, and returns the result's shape. It
     looks at shapes alone, so it also serves the meta device and torch's fake tensors.
 
@@ -35,7 +38,7 @@ class Primitive:
         PRIMITIVES.append(self)
 
     def __call__(
-        self, structure: Pattern | IndexMap, *operands: Array, out: Array = None, **options: Any
+        self, structure: Structure, *operands: Array, out: Array = None, **options: Any
     ) -> Array:
         """The result, in the operands' library and dtype. ``out`` is not for tensors."""
         first = operands[0]

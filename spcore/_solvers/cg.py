@@ -108,13 +108,14 @@ def iterate(
         rho = alignment(squares)
         p[...] = z
         for iteration in range(limit + 1):
-            if not math.isfinite(squares.sum()):
+            active = squares > goal
+            running = np.count_nonzero(active)
+            if running < active.size and not np.isfinite(squares).all():
                 raise LinAlgError(
                     f"cg broke down in iteration {iteration}: A, b and M must be finite, "
                     "and A and M Hermitian and positive definite"
                 )
-            active = squares > goal
-            if not np.count_nonzero(active):
+            if not running:
                 break
             if iteration == limit:
                 reached = math.sqrt((squares / start)[active].max())
@@ -124,11 +125,16 @@ def iterate(
                 )
             operator.apply(direction, image)
             # A column that has converged stands still, so it does not depend on the others.
-            alpha = np.where(active, rho / total(backend.cg_dots(p, q)), 0)
+            mask = None if running == active.size else active
+            alpha = _ratio(rho, total(backend.cg_dots(p, q)), mask)
             squares = total(backend.cg_descend(r, q, alpha))
             previous, rho = rho, alignment(squares)
-            backend.cg_turn(x, p, z, alpha, np.where(active, rho / previous, 0))
+            backend.cg_turn(x, p, z, alpha, _ratio(rho, previous, mask))
         x *= scale
+
+
+def _ratio(top: np.ndarray, bottom: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+    return top / bottom if mask is None else np.where(mask, top / bottom, 0)
 
 
 def _as_real(x: Array) -> Array:
