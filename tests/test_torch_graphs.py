@@ -4,6 +4,7 @@ import gc
 import subprocess
 import sys
 import weakref
+from functools import partial
 
 import numpy as np
 import pytest
@@ -70,6 +71,54 @@ def test_a_new_pattern_of_the_same_size_is_not_mistaken_for_the_old():
     for _ in range(3):
         assert_same_step(step, layer, edges(8, 8), learnable(8, 3))
     assert counter.frame_count == 1
+
+
+def test_a_graph_is_not_reused_for_duplicates_or_another_order():
+    def function(A):
+        return sp.softmax(A).coalesce().values[:4]
+
+    step = compiled(function)
+    for A in (edges().coalesce(), edges(), edges(repeats=True), edges().coalesce().T):
+        assert_same_step(step, function, A.with_values(A.values.detach().requires_grad_()))
+
+
+@pytest.mark.parametrize("shares_first", [False, True])
+def test_a_graph_tells_one_pattern_from_two(shares_first):
+    def function(A, B):
+        return sp.softmax(A + B).to_dense()
+
+    step, A = compiled(function), edges()
+    for shares in (shares_first, not shares_first):
+        assert_same_step(step, function, A, A.with_values(learnable(11)) if shares else edges())
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_a_chain_of_patterns_that_only_the_run_can_count(backend):
+    def function(A, B, x):
+        kept = sp.topk(sp.tril(A + B.T).asformat("bsr", 2), 9)
+        weights = sp.softmax(sp.sampled_addmm(kept, x, x.mT))
+        return sp.matmul(weights.with_values(weights.values.square()), x) + kept.sum(0)[:, None]
+
+    step = compiled(function, backend)
+    for _ in range(2):
+        assert_same_step(step, function, edges(8, 8), edges(8, 8), learnable(8, 3))
+
+
+def test_an_index_may_be_an_input_of_a_graph():
+    def function(index, A):
+        return A[index].to_dense()
+
+    step, A = compiled(function), edges()
+    for index in torch.randint(6, (2, 4)):
+        assert_same_step(partial(step, index), partial(function, index), A)
+
+
+@pytest.mark.parametrize("batch", [(), (1,)])
+def test_out_is_written_in_a_graph(batch):
+    A = sp.asarray(torch.randn(*batch, 3, 4).relu())
+    x, out = torch.randn(2, 4, 5), torch.zeros(2, 3, 5)
+    compiled(lambda x, out: sp.matmul(A, x, out=out))(x, out)
+    assert_close(out, A.to_dense() @ x)
 
 
 def test_a_compiled_product_does_not_look_at_the_order():
@@ -191,7 +240,7 @@ def test_an_exported_program_runs_in_another_process(strict, tmp_path):
     torch.export.save(program, tmp_path / "layer.pt2")
     torch.save((x, module(x)), tmp_path / "case.pt")
     script = f"""
-import torch, spcore._torch
+import torch, spcore.torch_bridge
 x, expected = torch.load({str(tmp_path / "case.pt")!r})
 torch.testing.assert_close(torch.export.load({str(tmp_path / "layer.pt2")!r}).module()(x), expected)
 """
@@ -227,3 +276,24 @@ def test_fake_tensors_allocate_nothing():
         values, x = learnable(11), learnable(8, 2**45)
         (A.with_values(values) @ x).sum().backward()
     assert (values.grad.shape, x.grad.shape) == ((11,), (8, 2**45))
+
+
+def test_fake_indices_and_values_give_a_count_or_a_bound():
+    with FakeTensorMode():
+        index = torch.zeros(11, dtype=torch.int64)
+        values = learnable(11)
+        A = sp.coo(index, index, values, (6, 8))
+        kept = A.eliminate_zeros()
+        (kept @ learnable(8, 3)).sum().backward()
+    assert (A.nnz, kept.nnz, kept.values.shape, values.grad.shape) == (11, None, (11,), (11,))
+
+
+def test_indices_may_be_inputs_of_an_exported_program():
+    class Attend(torch.nn.Module):
+        def forward(self, index, values, x):
+            return sp.softmax(sp.coo(index[0], index[1], values, (3, 3))) @ x
+
+    values, x = learnable(7), learnable(3, 2)
+    program = torch.export.export(Attend(), (torch.randint(3, (2, 7)), values, x)).module()
+    index = torch.randint(3, (2, 7))
+    assert_same_step(partial(program, index), partial(Attend(), index), values, x)

@@ -7,7 +7,7 @@ from typing import Any
 
 from spcore._array import SparseArray
 from spcore._dense import as_dense, device_of
-from spcore._operation import untraced
+from spcore._operation import operation, untraced
 from spcore._pattern import Form, build_pattern
 from spcore._pattern.checks import as_indices
 from spcore._pattern.form import as_sizes
@@ -63,6 +63,7 @@ def bsc(indptr: Any, indices: Any, values: Any, shape: Iterable[int]) -> SparseA
 
 
 @untraced
+@operation
 def from_arrays(layout: str, values: Any, shape: Iterable[int], **arrays: Any) -> SparseArray:
     """The constructor of any layout. The first of the index ``arrays`` gives the own axes."""
     values, shape = as_dense(values, "values"), as_sizes(shape, "shape")

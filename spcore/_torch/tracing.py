@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C import DispatchKey, _functorch, _SetExcludeDispatchKeyGuard
-from torch._subclasses.fake_tensor import is_fake
+from torch._subclasses.fake_tensor import is_fake, maybe_get_fake_mode
 from torch.fx.experimental.symbolic_shapes import (
     GuardOnDataDependentSymNode,
     guard_scalar,
@@ -20,6 +20,7 @@ from torch.fx.experimental.symbolic_shapes import (
 
 from spcore._array import SparseArray
 from spcore._operation import OPERATIONS, NeedsData, in_trial
+from spcore._ops.output import check_out
 from spcore._pattern import Form, Pattern
 from spcore._pattern.storage import MetaStorage, Order, TracedStorage
 from spcore._torch.handles import TOKEN_BYTES, handle_of
@@ -54,6 +55,10 @@ def traced(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
 
 def as_one_node(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     """The result of the operation ``name``, from an operator that calls it when the graph runs."""
+    if (out := kwargs.get("out")) is not None:  # the operator may not write to its operands
+        result = as_one_node(name, args, {**kwargs, "out": None})
+        check_out(out, result.shape, like=result)
+        return out.copy_(result)
     packer = _Packer(args, kwargs)
     tensors, patterns = packer.tensors, packer.patterns
     device = torch.device(patterns[0].device) if patterns else tensors[0].device
@@ -78,7 +83,10 @@ def as_one_node(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     like = plan.values if is_sparse else plan
     shape = list(like.shape)
     same = [P for P, Q in zip(patterns, on_meta, strict=True) if is_sparse and Q is plan.pattern]
-    if is_sparse and (same or plan.nnz is None):
+    # Fake tensors outside a graph have no symbols, and keep the bound as the meta device does.
+    modes = filter(None, map(maybe_get_fake_mode, tensors))
+    has_symbols = all(mode.shape_env is not None for mode in modes)
+    if is_sparse and (same or (plan.nnz is None and has_symbols)):
         shape[-len(plan.pattern.entry_shape)] = same[0].slots if same else UNKNOWN
     order = _order_of(plan.pattern, patterns) if is_sparse and not same else None
 
@@ -94,6 +102,8 @@ def as_one_node(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         handle = _functorch.get_unwrapped(handle)
     P = plan.pattern
     pattern = same[0] if same else stand_in(P.form, result, (handle, False), P.transposed, order)
+    if not same and not has_symbols:
+        pattern.storage.exact = plan.nnz is not None
     return SparseArray(pattern, result)
 
 
@@ -177,9 +187,9 @@ def _on_meta(pattern: Pattern) -> Pattern:
         return pattern.to("meta")
     canonical, duplicates = storage.order or (False, True)
     # Nothing can be compared with a size that depends on data, and any count serves as a bound.
-    exact = not has_free_unbacked_symbols(storage.slots)
+    is_known = not has_free_unbacked_symbols(storage.slots)
+    slots, exact = (storage.slots, storage.exact) if is_known else (2, False)
     extent = form.extent[::-1] if pattern.transposed else form.extent
-    slots = storage.slots if exact else 2
     meta = MetaStorage(extent, slots, exact=exact, canonical=canonical, duplicates=duplicates)
     return Pattern(form, meta, pattern.transposed)
 
@@ -187,8 +197,8 @@ def _on_meta(pattern: Pattern) -> Pattern:
 def _order_of(result: Pattern, patterns: Sequence[Pattern]) -> Order | None:
     """The order of a result that was planned on the meta device, if that is sure to be its own."""
     known = all(not isinstance(P.storage, TracedStorage) or P.storage.order for P in patterns)
-    # Two unsorted patterns may turn out to be one, which the result then keeps.
-    if known and (len(patterns) == 1 or all(P.is_canonical for P in patterns)):
+    # A constructor keeps the order that it is given. So do two patterns that turn out to be one.
+    if patterns and known and (len(patterns) == 1 or all(P.is_canonical for P in patterns)):
         return result._order
     return None
 

@@ -18,9 +18,6 @@ from spcore._primitives.attention import (
 )
 from spcore._primitives.products import spmm
 from spcore._torch.autograd import Gradients, Wanted, derivative
-from spcore._torch.library import operator_for
-
-operator_for(attend_backward)
 
 
 @derivative(
