@@ -27,6 +27,8 @@ Scalar: TypeAlias = complex
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefdFD")) | {BFLOAT16}
 
+_torch_support: Any = None  # an import statement is too slow for every call
+
 
 def is_tensor(x: Any) -> bool:
     """Whether ``x`` is a torch tensor, without importing torch."""
@@ -42,9 +44,10 @@ def is_symbolic(size: Any) -> bool:
 
 def torch_support() -> ModuleType:
     """``spcore._torch``, which is loaded on first sight of a tensor."""
-    import spcore._torch
-
-    return spcore._torch
+    global _torch_support
+    if _torch_support is None:
+        import spcore._torch as _torch_support
+    return _torch_support
 
 
 def namespace(x: Array) -> ModuleType:
@@ -84,11 +87,9 @@ def as_scalar(number: Any, name: str) -> Scalar:
 
 def device_of(x: Array) -> str:
     """``"cpu"``, ``"cuda:N"`` or ``"meta"``."""
-    if isinstance(x, np.ndarray):
+    if isinstance(x, np.ndarray) or getattr(x, "is_cpu", False):
         return "cpu"
-    if is_tensor(x):
-        return "cpu" if x.is_cpu else str(x.device)
-    return f"cuda:{x.device.id}" if is_cupy_array(x) else str(x.device)
+    return str(x.device) if is_tensor(x) or not is_cupy_array(x) else f"cuda:{x.device.id}"
 
 
 def on_device_of(x: Array) -> AbstractContextManager[Any]:
@@ -205,12 +206,16 @@ def unify(
         return arrays
 
     operands = (*arrays, *unread)
-    devices = [device_of(x) for x in operands]
-    if any(device != devices[0] for device in devices):
-        listed = " and ".join(sorted(set(devices)))
-        raise ValueError(f"the operands are on {listed}; move them to one device with to_device")
-    if any(is_tensor(x) for x in operands):
-        return torch_support().unify(arrays, scalars, autocast)
+    device = device_of(operands[0])
+    for x in operands[1:]:
+        if device_of(x) != device:
+            listed = " and ".join(sorted(set(map(device_of, operands))))
+            raise ValueError(
+                f"the operands are on {listed}; move them to one device with to_device"
+            )
+    for x in operands:
+        if is_tensor(x):
+            return torch_support().unify(arrays, scalars, device if autocast else None)
     dtype = np.result_type(*(x.dtype for x in arrays))
     for scalar in scalars:
         # NumPy does not know that a Python float leaves bfloat16 as it is.

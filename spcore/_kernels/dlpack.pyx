@@ -1,4 +1,7 @@
-"""The two parts of the bridge to torch that have to be written in C."""
+"""The parts of the bridge to torch that have to be written in C."""
+
+import numpy as np
+from ml_dtypes import bfloat16
 
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Calloc
@@ -39,21 +42,52 @@ cdef struct DLTensor:
 
 cdef enum:
     DL_CPU = 1
+    DL_COMPLEX = 5
+
+# The dtypes by DLPack's code for their kind, and then by their bytes.
+cdef list DTYPES = [
+    {dtype.itemsize: dtype for dtype in map(np.dtype, kind)}
+    for kind in ("bhil", "BHIL", "efd", "", [bfloat16], "FD", "?")
+]
 
 
-def as_numpy(capsule, cnp.dtype dtype not None):
+def host_views(tuple tensors, tuple plain_types, to_dlpack):
+    """NumPy views of tensors and None for None, or just None if a tensor is not simply its data."""
+    cdef list views = []
+    for x in tensors:
+        if x is None:
+            views.append(None)
+            continue
+        if type(x) not in plain_types or x.is_neg():
+            return None
+        try:
+            capsule = to_dlpack(x)
+            views.append(as_numpy(capsule))
+        except (BufferError, RuntimeError):  # a wrapper, or zeros that have no memory
+            return None
+        if tensor_in(capsule).code == DL_COMPLEX and x.is_conj():
+            return None
+    return views
+
+
+cdef DLTensor* tensor_in(capsule) except NULL:
+    return <DLTensor*>PyCapsule_GetPointer(capsule, "dltensor")
+
+
+cpdef as_numpy(capsule):
     """A view of the host memory in a DLPack capsule, which it keeps alive.
 
     Unlike ``np.from_dlpack``, it takes bfloat16, and a tenth of the time.
     """
-    cdef DLTensor* tensor = <DLTensor*>PyCapsule_GetPointer(capsule, "dltensor")
+    cdef DLTensor* tensor = tensor_in(capsule)
+    if tensor.device_type != DL_CPU or tensor.lanes != 1 or tensor.code >= len(DTYPES):
+        raise BufferError("the capsule does not hold ordinary numbers in host memory")
+    cdef cnp.dtype dtype = DTYPES[tensor.code][tensor.bits // 8]
     cdef cnp.npy_intp shape[NPY_MAXDIMS]
     cdef cnp.npy_intp strides[NPY_MAXDIMS]
     cdef cnp.npy_intp itemsize = dtype.itemsize
     cdef bint is_empty = False
     cdef int axis
-    if tensor.device_type != DL_CPU or tensor.bits * tensor.lanes != 8 * itemsize:
-        raise BufferError(f"the capsule does not hold {dtype} in host memory")
     if tensor.ndim > NPY_MAXDIMS:
         raise ValueError(f"a tensor has {tensor.ndim} dimensions, but the most is {NPY_MAXDIMS}")
     for axis in range(tensor.ndim):

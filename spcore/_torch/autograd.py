@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -89,7 +90,7 @@ def derivative(
 
 
 def apply(
-    primitive: Primitive, structure: Any, operands: Sequence[Any], options: dict[str, Any]
+    primitive: Primitive, structure: Any, operands: tuple[Any, ...], options: dict[str, Any]
 ) -> Tensor:
     """The result of a primitive on tensors, by the shortest way that the active modes allow."""
     if forward_ad._current_level >= 0 or transforms_are_active():
@@ -97,7 +98,7 @@ def apply(
     if torch.is_grad_enabled():
         for x in operands:
             if x is not None and x.requires_grad:
-                return Differentiated.apply(Call(primitive, structure, options), *operands)
+                return _differentiate(Call(primitive, structure, options), *map(_alive, operands))
     return evaluate(primitive, structure, operands, options)
 
 
@@ -107,12 +108,16 @@ class Differentiated(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: Call, *operands: Tensor) -> Tensor:
         result = evaluate(call.primitive, call.structure, operands, call.options)
-        _save(ctx, call, (*operands, result))
+        _save(ctx, call, [*operands, result])
         return result
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
-        return _backward(ctx, grad, ctx.saved_tensors)
+        return _backward(ctx, grad, list(ctx.saved_tensors))
+
+
+# What ``Function.apply`` adds in Python is for torch.func, and takes longer than the kernel.
+_differentiate = super(torch.autograd.Function, Differentiated).apply
 
 
 class Transformed(torch.autograd.Function):
@@ -125,7 +130,7 @@ class Transformed(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
         call, *operands = inputs
-        _save(ctx, call, (*operands, output))
+        _save(ctx, call, [*operands, output])
         ctx.save_for_forward(*operands, output)
         ctx.set_materialize_grads(False)
 
@@ -133,9 +138,7 @@ class Transformed(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor | None) -> Gradients:
         if grad is None:
             return (None,) * len(ctx.needs_input_grad)
-        # The function that vjp returns runs after its level has ended.
-        saved = [None if x is None else unwrap_if_dead(x) for x in ctx.saved_tensors]
-        return _backward(ctx, grad, saved)
+        return _backward(ctx, grad, list(map(_alive, ctx.saved_tensors)))
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Tensor | None:
@@ -173,30 +176,37 @@ class Transformed(torch.autograd.Function):
         return torch.stack([call(*sample) for sample in samples]), 0
 
 
-def _save(ctx: Any, call: Call, tensors: Sequence[Any]) -> None:
+def _alive(x: Tensor | None) -> Tensor | None:
+    """``x`` without the wrapper of a transform that has ended, as a pullback's tensors have."""
+    return x if x is None else unwrap_if_dead(x)
+
+
+@functools.cache
+def _unread(primitive: Primitive, needs_input_grad: tuple[bool, ...]) -> list[int]:
+    """The places, among the operands and the result, that no wanted gradient reads."""
+    if primitive not in RULES:
+        raise NotImplementedError(f"{primitive.name} has no derivative")
+    pairs = zip(needs_input_grad[1:], RULES[primitive].reads, strict=True)
+    read = {place for is_wanted, places in pairs if is_wanted for place in places}
+    return [place for place in range(len(needs_input_grad)) if place not in read]
+
+
+def _save(ctx: Any, call: Call, tensors: list[Any]) -> None:
     """Keep, of the operands and the result, only what the wanted gradients read."""
     ctx.call = call
     if call.primitive.dtype is not None:
         ctx.mark_non_differentiable(tensors[-1])
         return
-    if call.primitive not in RULES:
-        raise NotImplementedError(f"{call.primitive.name} has no derivative")
-    saved = [None] * len(tensors)
-    rule = RULES[call.primitive]
-    is_linear = rule.is_linear is not None and rule.is_linear(**call.options)
-    for is_wanted, places in zip(ctx.needs_input_grad[1:], rule.reads, strict=True):
-        if is_wanted and not is_linear:
-            for place in places:
-                saved[place] = tensors[place]
-    ctx.shapes = [None if x is None else x.shape for x in tensors]
-    ctx.save_for_backward(*saved)
+    ctx.shapes = shapes = {}
+    for place in _unread(call.primitive, ctx.needs_input_grad):
+        if tensors[place] is not None:
+            shapes[place], tensors[place] = tensors[place].shape, None
+    ctx.save_for_backward(*tensors)
 
 
-def _backward(ctx: Any, grad: Tensor, saved: Sequence[Tensor | None]) -> Gradients:
-    tensors = [
-        Unsaved(shape) if x is None and shape is not None else x
-        for x, shape in zip(saved, ctx.shapes, strict=True)
-    ]
+def _backward(ctx: Any, grad: Tensor, tensors: list[Any]) -> Gradients:
+    for place, shape in ctx.shapes.items():
+        tensors[place] = Unsaved(shape)
     return None, *ctx.call.gradients(grad, ctx.needs_input_grad[1:], tensors)
 
 

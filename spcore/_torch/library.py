@@ -12,32 +12,31 @@ from torch import Tensor
 from torch._C import _has_storage, _is_tracing, _len_torch_dispatch_stack
 from torch._guards import active_fake_mode
 from torch._subclasses.fake_tensor import is_fake
+from torch.utils.dlpack import to_dlpack
 
 from spcore._dense import Shape
+from spcore._kernels.dlpack import host_views
 from spcore._pattern.storage import TracedStorage
 from spcore._primitives.base import Primitive
 from spcore._torch.handles import handle_of, structure_of
-from spcore._torch.tensors import TORCH_DTYPES, run_kernel
+from spcore._torch.tensors import empty_result, run_kernel, run_on_host
 
 LIBRARY = torch.library.Library("spcore", "DEF")
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 def evaluate(
-    primitive: Primitive, structure: Any, operands: Sequence[Any], options: dict[str, Any]
+    primitive: Primitive, structure: Any, operands: tuple[Any, ...], options: dict[str, Any]
 ) -> Tensor:
     """The result of a primitive, below autograd. Plain tensors skip the dispatcher."""
+    if structure.device != "meta" and not _len_torch_dispatch_stack() and not _is_tracing():
+        if structure.device == "cpu" and (views := host_views(operands, PLAIN_TYPES, to_dlpack)):
+            return run_on_host(primitive, structure, views, options)
+        if all(x is None or _is_plain(x) for x in operands):
+            return run_kernel(primitive, structure, operands, options)
     shape = primitive.shape(structure, *operands, **options)
     if structure.device == "meta":
-        return _empty_result(primitive, shape, operands[0])
-    if not _len_torch_dispatch_stack() and not _is_tracing():
-        for x in operands:
-            if x is not None and (
-                type(x) not in PLAIN_TYPES or not _has_storage(x) or x._is_zerotensor()
-            ):
-                break
-        else:
-            return run_kernel(primitive, structure, operands, options, shape)
+        return empty_result(primitive, shape, operands[0])
     written = pickle.dumps(options).hex()
     return operator_for(primitive)(*reference_to(structure), written, shape, *operands)
 
@@ -67,11 +66,10 @@ def operator_for(primitive: Primitive) -> Any:
     def kernel(handle: Tensor, flipped: bool, written: str, _: Shape, *operands: Any) -> Tensor:
         structure, options = referent_of(handle, flipped), parse(written)
         _check_agreement(structure, operands)
-        shape = primitive.shape(structure, *operands, **options)
-        return run_kernel(primitive, structure, operands, options, shape)
+        return run_kernel(primitive, structure, operands, options)
 
     def fake(handle: Tensor, flipped: bool, written: str, shape: Shape, *operands: Any) -> Tensor:
-        return _empty_result(primitive, shape, operands[0])
+        return empty_result(primitive, shape, operands[0])
 
     def autograd(handle: Tensor, flipped: bool, written: str, shape: Shape, *operands: Any) -> Any:
         # Eager calls arrive with autograd already seen to. Those of an exported program do not.
@@ -129,9 +127,8 @@ def parse(written: str) -> Any:
     return pickle.loads(bytes.fromhex(written))
 
 
-def _empty_result(primitive: Primitive, shape: Shape, first: Tensor) -> Tensor:
-    dtype = first.dtype if primitive.dtype is None else TORCH_DTYPES[primitive.dtype]
-    return first.new_empty(shape, dtype=dtype)
+def _is_plain(x: Tensor) -> bool:
+    return type(x) in PLAIN_TYPES and _has_storage(x) and not x._is_zerotensor()
 
 
 def _check_agreement(structure: Any, operands: Sequence[Any]) -> None:

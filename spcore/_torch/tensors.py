@@ -23,6 +23,7 @@ from spcore._primitives.base import Primitive
 
 TORCH_DTYPES = {dtype: getattr(torch, dtype.name) for dtype in DTYPES}
 NUMPY_DTYPES = {theirs: np.dtype(ours.name) for ours, theirs in TORCH_DTYPES.items()}
+_PRECISIONS = {x: x.to_real() for x in NUMPY_DTYPES if x.is_floating_point or x.is_complex}
 
 meta_autocast: ContextVar[torch.dtype | None] = ContextVar("meta_autocast", default=None)
 """The meta device has no autocast, but needs one while it works out a result for another device."""
@@ -70,91 +71,108 @@ def as_tensor(x: Array) -> Tensor:
     """An array of any library as a constant tensor, with no copy where torch can share it."""
     if isinstance(x, Tensor):
         return x
-    dtype = x.dtype.newbyteorder("=") if not x.dtype.isnative else x.dtype
+    dtype = TORCH_DTYPES[x.dtype if x.dtype.isnative else x.dtype.newbyteorder()]
     if isinstance(x, MetaArray):
-        return torch.empty(x.shape, dtype=TORCH_DTYPES[dtype], device="meta")
-    on_host = isinstance(x, np.ndarray)
+        return torch.empty(x.shape, dtype=dtype, device="meta")
+    on_host, native = isinstance(x, np.ndarray), NUMPY_DTYPES[dtype]
     # A negative stride would abort the process.
-    if any(stride < 0 or stride % x.itemsize for stride in x.strides) or (
-        on_host and not (x.flags.writeable and x.flags.aligned and x.dtype.isnative)
-    ):
-        x = x.astype(dtype, order="C")
+    has_odd_strides = any(stride < 0 or stride % x.itemsize for stride in x.strides)
+    if has_odd_strides or (on_host and not (x.flags.behaved and x.dtype.isnative)):
+        x = x.astype(native, order="C")
     share = torch.from_numpy if on_host else torch.from_dlpack
-    if dtype == BFLOAT16:
-        return share(x.view(np.int16)).view(torch.bfloat16)
-    return share(x.view(NUMPY_DTYPES[TORCH_DTYPES[dtype]]))
+    return share(x.view(np.int16)).view(dtype) if dtype is torch.bfloat16 else share(x.view(native))
 
 
-def unify(arrays: Sequence[Array], scalars: Sequence[Scalar], autocast: bool) -> Sequence[Tensor]:
-    """``arrays`` as tensors of the type that torch would give their result."""
-    tensors = [x for x in arrays if isinstance(x, Tensor)]
-    operands = [
-        x if isinstance(x, Tensor) else with_precision(as_tensor(x), tensors) for x in arrays
-    ]
-    lower = autocast_dtype(operands[0].device) if autocast else None
-    if lower is not None:
-        operands = [
+def unify(arrays: Sequence[Array], scalars: Sequence[Scalar], autocast: str | None) -> Any:
+    """``arrays`` as tensors of the type that torch would give their result.
+
+    ``autocast`` is their device if they are the operands of a product, and else None.
+    """
+    for x in arrays:
+        if not isinstance(x, Tensor):
+            tensors = [x for x in arrays if isinstance(x, Tensor)]
+            arrays = [
+                x if isinstance(x, Tensor) else with_precision(as_tensor(x), tensors)
+                for x in arrays
+            ]
+            break
+    if autocast and (lower := autocast_dtype(autocast)):
+        arrays = [
             x.to(lower) if x.is_floating_point() and x.dtype is not torch.float64 else x
-            for x in operands
+            for x in arrays
         ]
-    dtype = _result_type(operands, scalars)
-    return [x if x.dtype is dtype else x.to(dtype) for x in operands]
+    dtype = arrays[0].dtype
+    for x in arrays[1:]:
+        if x.dtype is not dtype:
+            break
+    else:
+        if not scalars or (dtype.is_floating_point and complex not in map(type, scalars)):
+            return arrays
+    dtype = _result_type(arrays, scalars)
+    return [x.to(dtype) for x in arrays]
 
 
 def already_agree(arrays: Sequence[Array]) -> bool:
     """Whether ``unify`` has nothing to do, by a test that is quick for the usual operands."""
-    first = arrays[0]
+    dtype = arrays[0].dtype
     for x in arrays:
-        if not isinstance(x, Tensor) or x.dtype is not first.dtype or x.device != first.device:
+        if x.dtype is not dtype or not getattr(x, "is_cpu", False):
             return False
-    return not torch._C._is_any_autocast_enabled() and not first.is_meta
+    return not torch._C._is_any_autocast_enabled()
 
 
 def with_precision(constant: Tensor, tensors: Sequence[Tensor]) -> Tensor:
     """Floats that came from NumPy or CuPy, in the precision of the floating ``tensors``."""
-    precisions = [x.dtype.to_real() for x in tensors if _is_inexact(x)]
-    if not precisions or not _is_inexact(constant):
+    precisions = [_PRECISIONS[x.dtype] for x in tensors if x.dtype in _PRECISIONS]
+    if not precisions or constant.dtype not in _PRECISIONS:
         return constant
     dtype = functools.reduce(torch.promote_types, precisions)
-    return constant.to(_complex_type(dtype) if constant.is_complex() else dtype)
+    dtype = _complex_type(dtype) if constant.is_complex() else dtype
+    return constant if constant.dtype is dtype else constant.to(dtype)
 
 
-def autocast_dtype(device: torch.device) -> torch.dtype | None:
+def autocast_dtype(device: str) -> torch.dtype | None:
     """The type that autocast gives products on ``device``, or None if it is off."""
-    if device.type == "meta":
+    if device == "meta":
         return meta_autocast.get()
-    return torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else None
+    kind = device.partition(":")[0]
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
 
 
 def run_kernel(
-    primitive: Primitive,
-    structure: Any,
-    operands: Sequence[Tensor | None],
-    options: dict[str, Any],
-    shape: Shape,
+    primitive: Primitive, structure: Any, operands: Sequence[Any], options: dict[str, Any]
 ) -> Tensor:
-    """The result of a primitive whose shape rule has passed, on tensors that hold real data."""
-    first: Any = operands[0]
+    """The result of a primitive on tensors that hold real data."""
     arrays = [None if x is None else _view(x) for x in operands]
-    dtype = NUMPY_DTYPES[first.dtype] if primitive.dtype is None else primitive.dtype
-    if 0 in shape:
-        return first.new_empty(shape, dtype=TORCH_DTYPES[dtype])
-    kernel = getattr(structure.backend, primitive.name)
-    if structure.device != "cpu":
-        from spcore._torch.cuda import torch_context
+    if structure.device == "cpu":
+        return run_on_host(primitive, structure, arrays, options)
+    from spcore._torch.cuda import torch_context
 
-        result = first.new_empty(shape, dtype=TORCH_DTYPES[dtype])
-        with torch_context(first.device):
-            kernel(structure, *arrays, _view(result), **options)
-        return result
-    out = _cpu.empty(shape, dtype)
+    result = empty_result(primitive, primitive.shape(structure, *arrays, **options), operands[0])
+    with torch_context(result.device):
+        primitive(structure, *arrays, out=_view(result), **options)
+    return result
+
+
+def run_on_host(
+    primitive: Primitive, structure: Any, arrays: Sequence[Any], options: dict[str, Any]
+) -> Tensor:
+    """The result of a primitive on NumPy views of tensors."""
     # Torch's threads spin after their work, so a second pool would fight them for the cores.
     _cpu.use_openmp(torch.get_num_threads())
     try:
-        kernel(structure, *arrays, out, **options)
+        out = primitive(structure, *arrays, **options)
     finally:
         _cpu.use_openmp(0)
-    return as_tensor(out) if dtype is BFLOAT16 else torch.from_numpy(out)
+    if not out.size:  # NumPy gives it other strides than torch expects
+        return torch.empty(out.shape, dtype=TORCH_DTYPES[out.dtype], device="cpu")
+    return as_tensor(out) if out.dtype is BFLOAT16 else torch.from_numpy(out)
+
+
+def empty_result(primitive: Primitive, shape: Shape, first: Tensor) -> Tensor:
+    """An uninitialised tensor for the result of a primitive whose first operand is ``first``."""
+    dtype = first.dtype if primitive.dtype is None else TORCH_DTYPES[primitive.dtype]
+    return first.new_empty(shape, dtype=dtype)
 
 
 def _view(x: Tensor) -> Array:
@@ -162,16 +180,12 @@ def _view(x: Tensor) -> Array:
     if x.is_conj() or x.is_neg():
         x = x.detach().resolve_conj().resolve_neg()
     if x.is_cpu:
-        return as_numpy(to_dlpack(x), NUMPY_DTYPES[x.dtype])
+        return as_numpy(to_dlpack(x))
     if not x.is_cuda:
         raise ValueError(f"a tensor is on {device_of(x)}, but must be on cpu, cuda or meta")
     from spcore._torch.cuda import as_cupy
 
     return as_cupy(x, NUMPY_DTYPES[x.dtype])
-
-
-def _is_inexact(x: Tensor) -> bool:
-    return x.dtype.is_floating_point or x.dtype.is_complex
 
 
 def _complex_type(dtype: torch.dtype) -> torch.dtype:

@@ -62,7 +62,7 @@ def as_one_node(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     packer = _Packer(args, kwargs)
     tensors, patterns = packer.tensors, packer.patterns
     device = torch.device(patterns[0].device) if patterns else tensors[0].device
-    autocast = autocast_dtype(device)
+    autocast = autocast_dtype(str(device))
     call = packer.written
 
     on_meta = [_on_meta(P) for P in patterns]
