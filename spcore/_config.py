@@ -36,13 +36,26 @@ def show_config() -> None:
     print(f"threads: {get_num_threads()}")
 
 
-def default_threads() -> int:
-    """``OMP_NUM_THREADS``, or else the cores that affinity and the container allow."""
+def allowed_cores() -> set[int]:
+    """The cores that this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+def share_cores(processes: list[set[int]]) -> None:
+    """Take a fair share of the cores beside processes, this among them, that may run on these."""
+    _cpu.set_thread_limit(min(get_num_threads(), default_threads(processes)))
+
+
+def default_threads(processes: list[set[int]]) -> int:
+    """``OMP_NUM_THREADS``, or else a share of the cores that affinity and the container allow."""
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if asked.isdecimal() and int(asked) > 0:
         return min(int(asked), _cpu.MAX_THREADS)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min([cores or 1, *container_limits(Path("/"))])
+    cores = allowed_cores()
+    share = len(cores) // sum(not cores.isdisjoint(other) for other in processes)
+    return max(1, min([share, *(limit // len(processes) for limit in container_limits(Path("/")))]))
 
 
 def container_limits(root: Path) -> list[int]:
@@ -85,5 +98,5 @@ class _Controller(threadpoolctl.LibController):
         return None
 
 
-_cpu.set_thread_limit(default_threads())
+_cpu.set_thread_limit(default_threads([allowed_cores()]))
 threadpoolctl.register(_Controller)

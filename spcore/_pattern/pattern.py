@@ -132,7 +132,7 @@ class Pattern:
     @cached_property
     def in_row_order(self) -> bool:
         """Whether the row view is known to have the order of the values, without building it."""
-        if self.form.compressed:
+        if self.storage.ptr is not None:
             return not self.transposed
         row = self.coordinates[0]
         return bool((row[1:] >= row[:-1]).all())

@@ -82,6 +82,16 @@ def locate(pattern: Pattern, wanted: Pattern) -> IndexMap:
     return IndexMap(source, target, index)
 
 
+def renumbered(pattern: Pattern, row: Array, col: Array, grid: tuple[int, int]) -> Pattern:
+    """Blocks like those of ``pattern`` at trusted coordinates, in any order, on another grid.
+
+    It serves products alone: a list of blocks is no layout, and has no ``indptr`` to show.
+    """
+    height, width = pattern.blocksize
+    layout = "bsr" if pattern.form.block else "coo"
+    return Pattern.listed(Form(layout, (grid[0] * height, grid[1] * width), (height, width)), row, col)
+
+
 def element_coordinates(pattern: Pattern) -> tuple[Array, Array]:
     """The folded row and column of every stored element, in the flat order of the values."""
     row, col = pattern.coordinates

@@ -1,0 +1,1 @@
+"""Row blocks on MPI ranks. ``spcore.mpi`` is the public face."""
