@@ -12,6 +12,8 @@ demo: build
 
 test: test-cpu test-cuda
 
+# Test processes share the cores, so idle OpenMP threads must not spin.
+test-cpu test-cuda: export OMP_WAIT_POLICY = passive
 test-cpu: dev
 	$(PYTHON) -m pytest -q -n auto --dist worksteal --ignore tests/cuda $(if $(DATA),--data $(DATA))
 	for isa in $(OTHER_INSTRUCTION_SETS); do \

@@ -40,7 +40,9 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=300)
     options = parser.parse_args()
 
-    known = sp.load(options.matrix) if options.matrix else low_rank_sample(options.size, options.rank)
+    known = (
+        sp.load(options.matrix) if options.matrix else low_rank_sample(options.size, options.rank)
+    )
     fitted, held_out = split(known, 0.1)
     torch.manual_seed(0)
     factors = [(0.1 * torch.randn(size, options.rank)).requires_grad_() for size in known.shape]

@@ -60,7 +60,9 @@ def main() -> None:
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_pretrained(options.model)
     text = options.text.read_text(encoding="utf-8") if options.text else simple_sentences()
-    tokens = torch.tensor(AutoTokenizer.from_pretrained(options.model)(text, verbose=False).input_ids)
+    tokens = torch.tensor(
+        AutoTokenizer.from_pretrained(options.model)(text, verbose=False).input_ids
+    )
     if len(tokens) < 512:
         parser.error(f"{options.text} has {len(tokens)} tokens, but needs at least 512")
     batches = tokens[: len(tokens) // 256 * 256].view(-1, 4, 64)

@@ -65,6 +65,6 @@ __all__ = [
 
 def __getattr__(name: str) -> ModuleType:
     """The modules that need another library, which is loaded only when they are first used."""
-    if name in ("nn", "torch_bridge"):
+    if name in ("mpi", "nn", "torch_bridge"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -12,8 +12,16 @@ from numpy.linalg import LinAlgError
 from spcore._array import SparseArray
 from spcore._dense import Array, Shape, as_dense, astype, kind_of, unify, untracked
 from spcore._operation import operation, untraced
+from spcore._ops.creation import eye
 from spcore._ops.exchange import asarray
-from spcore._ops.layouts import asformat, coalesce, follow, ready_to_broadcast, require_sparse
+from spcore._ops.layouts import (
+    asformat,
+    coalesce,
+    follow,
+    is_distributed,
+    ready_to_broadcast,
+    require_sparse,
+)
 from spcore._ops.selection import as_integer
 from spcore._pattern.triangle import triangle
 from spcore._primitives.products import spmm
@@ -62,8 +70,9 @@ def cg(
 
     Parameters
     ----------
-    A : SparseArray
-        ``(..., N, N)``, Hermitian and positive definite.
+    A : SparseArray or DistributedArray
+        ``(..., N, N)``, Hermitian and positive definite. If it is distributed, ``b``, the result
+        and what ``M`` acts on are this rank's rows.
     b : array-like
         ``(N,)`` or ``(..., N, K)``. Each column converges by itself.
     rtol : float
@@ -79,6 +88,8 @@ def cg(
     LinAlgError
         If the iteration breaks down, or does not converge within ``maxiter``.
     """
+    if is_distributed(A):
+        return _cg_on_ranks(A, b, rtol, maxiter, M)
     if M is None or isinstance(M, SparseArray):
         return _cg(A, b, rtol, maxiter, M)
     return _cg_with_foreign_preconditioner(A, b, rtol, maxiter, M)
@@ -135,19 +146,39 @@ class _System:
         return x if self.half_dtype is None else astype(x, self.half_dtype)
 
 
-@operation
-def _cg(A: SparseArray, b: Any, rtol: float, maxiter: int | None, M: Any) -> Array:
+def _stopping_rule(rtol: float, maxiter: int | None) -> dict[str, Any]:
     if not isinstance(rtol, numbers.Real):
         raise TypeError(f"rtol must be a real number, not {type(rtol).__name__}")
     if not 0 <= rtol < 1:
         raise ValueError(f"rtol is {rtol}, but must lie in [0, 1)")
     if maxiter is not None and as_integer(maxiter, "maxiter") < 0:
         raise ValueError(f"maxiter is {maxiter}, but cannot be negative")
-    system = _System(A, b)
-    precondition = None if M is None else _preconditioner(M, system)
-    options = {"rtol": float(rtol), "maxiter": maxiter, "precondition": precondition}
+    return {"rtol": float(rtol), "maxiter": maxiter}
+
+
+@operation
+def _cg(A: SparseArray, b: Any, rtol: float, maxiter: int | None, M: Any) -> Array:
+    options, system = _stopping_rule(rtol, maxiter), _System(A, b)
+    options["precondition"] = None if M is None else _preconditioner(M, system)
     x = conjugate_gradients(system.A.pattern, system.A.values, system.b, **options)
     return system.solution(x)
+
+
+def _cg_on_ranks(A: Any, b: Any, rtol: float, maxiter: int | None, M: Any) -> Array:
+    from spcore._mpi.solver import DistributedOperator
+
+    operator = DistributedOperator(A)
+    with operator.checking(b) as facts:
+        options = _stopping_rule(rtol, maxiter)
+        # To these checks, a rank's part looks like any square system of its size and type.
+        system = _System(eye(operator.rows, dtype=A.dtype, device=A.local.device), b)
+        if is_distributed(M):
+            M, facts["M"] = M.__matmul__, "distributed"
+        elif M is not None and not callable(M):
+            M = asarray(M)
+        precondition = None if M is None else _preconditioner(M, system)
+        facts.update(options, dtype=system.b.dtype, columns=system.shape[1:], plain=M is None)
+    return system.solution(operator.solve(system.b, precondition, options))
 
 
 @untraced

@@ -50,11 +50,23 @@ def test_batches_may_be_spelled_as_torch_does_or_end_to_end():
 @pytest.mark.parametrize(
     ("build", "error", "message"),
     [
-        (lambda: sp.csr([0, 2], [0, 40], [1, 1], (1, 32)), ValueError, r"indices\[1\] is 40, but the array has 32 columns"),
-        (lambda: sp.csc([0, 1], [-1], [1], (3, 1)), ValueError, r"indices\[0\] is -1, but the array has 3 rows"),
+        (
+            lambda: sp.csr([0, 2], [0, 40], [1, 1], (1, 32)),
+            ValueError,
+            r"indices\[1\] is 40, but the array has 32 columns",
+        ),
+        (
+            lambda: sp.csc([0, 1], [-1], [1], (3, 1)),
+            ValueError,
+            r"indices\[0\] is -1, but the array has 3 rows",
+        ),
         (lambda: sp.bsr([0, 1], [2], np.ones((1, 2, 2)), (2, 4)), ValueError, "2 block columns"),
         (lambda: sp.coo([2**32], [0], [1], (2, 2)), ValueError, r"row\[0\] is 4294967296"),
-        (lambda: sp.coo([0], np.array([2**63], "u8"), [1], (2, 2)), ValueError, "is 9223372036854775808"),
+        (
+            lambda: sp.coo([0], np.array([2**63], "u8"), [1], (2, 2)),
+            ValueError,
+            "is 9223372036854775808",
+        ),
         (lambda: sp.coo([0], [0], [1], (0, 2)), ValueError, "has 0 rows"),
         (lambda: sp.coo([0, 1], [0], [1], (2, 2)), ValueError, "but col has shape"),
         (lambda: sp.coo([0.0], [0], [1], (2, 2)), TypeError, "row has dtype float64"),
@@ -67,12 +79,28 @@ def test_batches_may_be_spelled_as_torch_does_or_end_to_end():
         (lambda: sp.coo([0], [0], [1], (2, 2**64)), ValueError, "63 bits"),
         (lambda: sp.coo([0], [0], [1], (3, 2, 2)), ValueError, r"make it \(2, 2\)"),
         (lambda: sp.csr([1, 1], [0], [1], (1, 2)), ValueError, r"indptr\[0\] is 1.*start at 0"),
-        (lambda: sp.csr([0, 2, 1], [0], [1], (2, 2)), ValueError, r"indptr\[2\] is 1.*never decrease"),
+        (
+            lambda: sp.csr([0, 2, 1], [0], [1], (2, 2)),
+            ValueError,
+            r"indptr\[2\] is 1.*never decrease",
+        ),
         (lambda: sp.csr([0, -1, 1], [0], [1], (2, 2)), ValueError, r"indptr\[1\] is -1"),
-        (lambda: sp.csr([0, 1, 5], [0], [1], (2, 2)), ValueError, "indptr ends at 5, but indices has 1"),
+        (
+            lambda: sp.csr([0, 1, 5], [0], [1], (2, 2)),
+            ValueError,
+            "indptr ends at 5, but indices has 1",
+        ),
         (lambda: sp.csr([0, 1], [0], [1], (2, 2)), ValueError, r"must have shape \(3,\)"),
-        (lambda: sp.csr([[0, 2], [0, 0]], [[0], [0]], [[1], [1]], (2, 1, 2)), ValueError, "indptr ends"),
-        (lambda: sp.csr([[0, 1], [0, 1]], [[0], [2]], [[1], [1]], (2, 1, 2)), ValueError, r"indices\[1, 0\] is 2"),
+        (
+            lambda: sp.csr([[0, 2], [0, 0]], [[0], [0]], [[1], [1]], (2, 1, 2)),
+            ValueError,
+            "indptr ends",
+        ),
+        (
+            lambda: sp.csr([[0, 1], [0, 1]], [[0], [2]], [[1], [1]], (2, 1, 2)),
+            ValueError,
+            r"indices\[1, 0\] is 2",
+        ),
         (lambda: sp.bsr([0, 1], [0], np.ones((1, 2, 2)), (2, 3)), ValueError, "does not divide"),
         (lambda: sp.bsr([0, 1], [0], np.ones((1, 0, 2)), (2, 2)), ValueError, "positive"),
         (lambda: sp.bsr([0, 1], [0], [1.0], (1, 1)), ValueError, r"\(..., nnz, R, C\)"),
@@ -83,7 +111,7 @@ def test_batches_may_be_spelled_as_torch_does_or_end_to_end():
         (lambda: np.asarray(sp.asarray(MATRIX)), TypeError, "to_dense"),
         (lambda: sp.asarray(np.ones((2, 2, 2))).T, ValueError, "use mT"),
     ],
-)  # fmt: skip
+)
 def test_malformed_input_is_refused(build, error, message):
     with pytest.raises(error, match=message):
         build()

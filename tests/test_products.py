@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from ml_dtypes import bfloat16
+from spcore._kernels.plan import FORCED_STRATEGIES
 
 import spcore as sp
-from spcore._kernels.plan import FORCED_STRATEGIES
 from tests.table import LAYOUTS, Case, Maker, assert_matches, dense, stored
 from tests.table.cases import BATCHES, DTYPES, HALVES, ORDERS
 

@@ -1,6 +1,15 @@
 """Every suite: a function from the data folder's files to cases."""
 
-from benchmarks.suites import algebra, attention, autograd, files, layers, products, structure
+from benchmarks.suites import (
+    algebra,
+    attention,
+    autograd,
+    files,
+    graphs,
+    layers,
+    products,
+    structure,
+)
 
 SUITES = {
     "spmm": products.spmm,
@@ -12,6 +21,7 @@ SUITES = {
     "programs": products.programs,
     "autograd": autograd.training,
     "overhead": autograd.overhead,
+    "graphs": graphs.epochs,
     "linear": layers.linear,
     "conversion": structure.conversion,
     "indexing": structure.indexing,

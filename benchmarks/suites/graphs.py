@@ -104,7 +104,10 @@ GCN = Operation(
     gather=way(gcn, GeometricGraph, "coo"),
 )
 GAT = Operation(
-    "GAT epoch", operands, spcore_torch=way(gat, SpcoreGraph), gather=way(gat, GeometricGraph, "coo")
+    "GAT epoch",
+    operands,
+    spcore_torch=way(gat, SpcoreGraph),
+    gather=way(gat, GeometricGraph, "coo"),
 )
 
 

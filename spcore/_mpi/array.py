@@ -76,7 +76,7 @@ class DistributedArray:
         plan = self._plan
         with together(plan.comm) as facts:
             facts["scalars"] = as_scalar(alpha, "alpha"), as_scalar(beta, "beta")
-            mat1, mat2 = _part(mat1, "mat1", plan.rows, 0), _part(mat2, "mat2", plan.cols, -1)
+            mat1, mat2 = own_part(mat1, "mat1", plan.rows, 0), own_part(mat2, "mat2", plan.cols, -1)
             if mat1.ndim != 2 or mat2.ndim != 2 or mat1.shape[1] != mat2.shape[0]:
                 raise ValueError(f"mat1 has shape {mat1.shape}, but mat2 has {mat2.shape}")
             mat1, mat2 = unify(mat1, mat2, unread=[self.values])
@@ -99,7 +99,7 @@ class DistributedArray:
     def _factors(self, x: Any, part: slice) -> tuple[Array, Array]:
         with together(self._plan.comm) as facts:
             local = self.local.with_values(self.values)  # they may have been resized in place
-            values, x = unify(local.values, _part(x, "x", part, 0))
+            values, x = unify(local.values, own_part(x, "x", part, 0))
             facts["dtype"], facts["columns"] = x.dtype, x.shape[1:]
         return values, x
 
@@ -114,21 +114,6 @@ class Transposed:
     def __matmul__(self, x: Any) -> Array:
         """From the rows ``local_cols`` of ``x``, the rows ``local_rows`` of the product."""
         return _multiply_transposed(self.T._plan, *self.T._factors(x, self.local_cols))
-
-
-class DistributedOperator:
-    """What the solver iterates over. Its operands are checked once, before the first product."""
-
-    def __init__(self, plan: Plan, values: Array) -> None:
-        self.plan, self.values, self.size = plan, values, plan.shape[0]
-
-    def apply(self, x: Array, out: Array) -> None:
-        multiply(self.plan, self.values, x, out)
-
-    def total(self, sums: np.ndarray) -> np.ndarray:
-        result = np.empty(sums.shape)
-        self.plan.comm.Allreduce(np.ascontiguousarray(sums), result)
-        return result
 
 
 def multiply(plan: Plan, values: Array, x: Array, out: Array = None) -> Array:
@@ -173,7 +158,7 @@ def _rows_like(x: Array, rows: int, plan: Plan) -> Array:
     return plan.pattern.backend.empty((rows, *x.shape[1:]), x.dtype)
 
 
-def _part(obj: Any, name: str, part: slice, axis: int) -> Array:
+def own_part(obj: Any, name: str, part: slice, axis: int) -> Array:
     """``obj``, if it is this rank's ``part`` of a dense vector or matrix along ``axis``."""
     x = as_dense(obj, name)
     if is_tensor(x):

@@ -51,7 +51,11 @@ class Plan:
             )
             self.edge_entries, self.edge_rows, self.edge_cols = (
                 to_device(x, pattern.device)
-                for x in (entries, _elements(edge_rows, height), _elements(near - self._first, width))
+                for x in (
+                    entries,
+                    _elements(edge_rows, height),
+                    _elements(near - self._first, width),
+                )
             )
             self._edge_entries = entries
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from spcore import _pattern
@@ -17,6 +18,12 @@ def require_sparse(A: Any, name: str) -> None:
     """Raise unless the argument ``name`` is a sparse array."""
     if not isinstance(A, SparseArray):
         raise TypeError(f"{name} must be a SparseArray, not {type(A).__name__}; use asarray")
+
+
+def is_distributed(A: Any) -> bool:
+    """Whether ``A`` is a ``DistributedArray``, without importing MPI."""
+    mpi = sys.modules.get("spcore.mpi")
+    return mpi is not None and isinstance(A, mpi.DistributedArray)
 
 
 def follow(A: SparseArray, step: Step) -> SparseArray:

@@ -20,7 +20,14 @@ from spcore._dense import (
     zeros,
 )
 from spcore._operation import operation, order_blind_operation
-from spcore._ops.layouts import merge, merged, ready_to_broadcast, require_sparse, stretch
+from spcore._ops.layouts import (
+    is_distributed,
+    merge,
+    merged,
+    ready_to_broadcast,
+    require_sparse,
+    stretch,
+)
 from spcore._ops.output import can_write_directly, check_out
 from spcore._ops.sparse_product import sparse_product
 from spcore._primitives.base import values_shape
@@ -91,7 +98,7 @@ def addmm(
 
 @operation
 def sampled_addmm(
-    input: SparseArray, mat1: Any, mat2: Any, *, beta: Scalar = 1, alpha: Scalar = 1
+    input: Any, mat1: Any, mat2: Any, *, beta: Scalar = 1, alpha: Scalar = 1
 ) -> SparseArray:
     """``beta * input + alpha * (mat1 @ mat2)``, computed only where ``input`` stores an entry.
 
@@ -108,6 +115,8 @@ def sampled_addmm(
     SparseArray
         On the pattern of ``input``, with the batch axes of all three.
     """
+    if is_distributed(input):
+        return input.sampled_addmm(mat1, mat2, beta=beta, alpha=alpha)
     require_sparse(input, "input")
     alpha, beta = as_scalar(alpha, "alpha"), as_scalar(beta, "beta")
     mat1, mat2 = _as_matrix(mat1, "mat1"), _as_matrix(mat2, "mat2")

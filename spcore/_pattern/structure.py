@@ -89,7 +89,9 @@ def renumbered(pattern: Pattern, row: Array, col: Array, grid: tuple[int, int]) 
     """
     height, width = pattern.blocksize
     layout = "bsr" if pattern.form.block else "coo"
-    return Pattern.listed(Form(layout, (grid[0] * height, grid[1] * width), (height, width)), row, col)
+    return Pattern.listed(
+        Form(layout, (grid[0] * height, grid[1] * width), (height, width)), row, col
+    )
 
 
 def element_coordinates(pattern: Pattern) -> tuple[Array, Array]:

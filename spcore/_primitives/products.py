@@ -47,7 +47,7 @@ def sddmm(
     alpha: Scalar = 1,
     beta: Scalar = 1,
 ) -> Shape:
-    """Values of ``alpha * left @ right`` at the entries, plus ``beta`` times those in ``addend``."""
+    """Values of ``alpha * left @ right`` at the entries, plus ``beta`` times ``addend``."""
     _check_inner("mat1", left.shape[-1], "mat2", right.shape[-2])
     product = (left.shape[-2], right.shape[-1])
     if product != pattern.shape:
