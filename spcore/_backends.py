@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from contextlib import AbstractContextManager
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
 
@@ -90,9 +90,9 @@ class Backend(Protocol):
 def backend_for(device: str) -> Backend:
     """The backend of ``"cpu"``, ``"cuda:N"`` or ``"meta"``."""
     if device == "cpu":
-        return _cpu
+        return cast(Backend, _cpu)
     if device == "meta":
-        return _meta  # type: ignore[return-value]  # it allocates, and has no data to work on
+        return cast(Backend, _meta)  # it allocates, and has no data to work on
     from spcore import _gpu
 
     return _gpu.backend_for(device)

@@ -7,14 +7,8 @@ from importlib.util import find_spec
 
 import numpy
 
-from spcore._kernels.indices import adopt, compress, expand, search, sort_segments
-from spcore._kernels.merge import merge_segments
-from spcore._kernels.moves import gather, scatter, take
-from spcore._kernels.selection import flag_largest, sift
-from spcore._kernels.strided import empty
-from spcore._kernels.task_runner import MAX_THREADS, get_thread_limit, set_thread_limit, use_openmp
-from spcore._solvers.cg import conjugate_gradients
-from spcore._solvers.lu import lu_solve
+from spcore._kernels import indices, merge, moves, selection, strided, task_runner
+from spcore._solvers import cg, lu
 
 
 cdef extern from *:
@@ -44,22 +38,47 @@ if INSTRUCTION_SET not in INSTRUCTION_SETS:
         + ", ".join(INSTRUCTION_SETS)
     )
 
-_vectorized = import_module(f"spcore._kernels.{INSTRUCTION_SET}.vectorized")
-spmm = _vectorized.spmm
-sddmm = _vectorized.sddmm
-reduce = _vectorized.reduce
-softmax = _vectorized.softmax
-extreme_products = _vectorized.extreme_products
-extreme_places = _vectorized.extreme_places
-attend = _vectorized.attend
-attend_backward = _vectorized.attend_backward
-spread = gather  # which reads an axis of size 1 with stride 0
-multiply_patterns = _vectorized.multiply_patterns
-spgemm = _vectorized.spgemm
-substitute = _vectorized.substitute
-cg_dots = _vectorized.cg_dots
-cg_descend = _vectorized.cg_descend
-cg_turn = _vectorized.cg_turn
+vectorized = import_module(f"spcore._kernels.{INSTRUCTION_SET}.vectorized")
+
+MAX_THREADS = task_runner.MAX_THREADS
+get_thread_limit = task_runner.get_thread_limit
+set_thread_limit = task_runner.set_thread_limit
+use_openmp = task_runner.use_openmp
 
 xp = numpy
 current = nullcontext
+empty = strided.empty
+
+# Index work.
+adopt = indices.adopt
+compress = indices.compress
+expand = indices.expand
+search = indices.search
+sort_segments = indices.sort_segments
+merge_segments = merge.merge_segments
+sift = selection.sift
+flag_largest = selection.flag_largest
+multiply_patterns = vectorized.multiply_patterns
+
+# A kernel for each primitive.
+spmm = vectorized.spmm
+sddmm = vectorized.sddmm
+spgemm = vectorized.spgemm
+gather = moves.gather
+scatter = moves.scatter
+take = moves.take
+spread = moves.gather  # which reads an axis of size 1 with stride 0
+reduce = vectorized.reduce
+softmax = vectorized.softmax
+extreme_products = vectorized.extreme_products
+extreme_places = vectorized.extreme_places
+attend = vectorized.attend
+attend_backward = vectorized.attend_backward
+substitute = vectorized.substitute
+conjugate_gradients = cg.conjugate_gradients
+lu_solve = lu.lu_solve
+
+# The vector passes of conjugate gradients.
+cg_dots = vectorized.cg_dots
+cg_descend = vectorized.cg_descend
+cg_turn = vectorized.cg_turn

@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from mpi4py import MPI
@@ -22,9 +22,9 @@ def private(comm: Any) -> MPI.Intracomm:
     if comm.Get_attr(_PRIVATE) is None:
         comm.Set_attr(_PRIVATE, comm.Dup())
         machine = comm.Split_type(MPI.COMM_TYPE_SHARED)
-        _config.share_cores(machine.allgather(_config.allowed_cores()))  # type: ignore[attr-defined]
+        _config.share_cores(machine.allgather(_config.allowed_cores()))
         machine.Free()
-    return comm.Get_attr(_PRIVATE)
+    return cast(MPI.Intracomm, comm.Get_attr(_PRIVATE))
 
 
 @contextmanager

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from typing import Any, cast
 
 from spcore import _pattern
 from spcore._array import SparseArray
 from spcore._dense import Array, Shape, as_dense, broadcast_shapes, namespace, unify
 from spcore._operation import operation
-from spcore._pattern import Pattern, Step
+from spcore._pattern import IndexMap, Pattern, Step
 from spcore._primitives.base import shared_axes
 from spcore._primitives.moves import gather, scatter, take
 
@@ -113,7 +113,7 @@ def with_kinds(A: SparseArray, batch: Shape, kinds: tuple[int | None, ...]) -> S
     staying = [axis for axis, own in enumerate(form.shared_shape(kinds)) if own is None]
     values = namespace(A.values).moveaxis(A.values, tuple(staying), tuple(range(len(staying))))
     pattern, index_map = _pattern.unshare(A.pattern, kinds)
-    return SparseArray(pattern, take(index_map, *unify(values)))
+    return SparseArray(pattern, take(cast(IndexMap, index_map), *unify(values)))
 
 
 def align_batches(*arrays: SparseArray) -> list[SparseArray]:

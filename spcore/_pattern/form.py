@@ -81,7 +81,7 @@ class Form(NamedTuple):
         last = [sizes.pop() if size is None else size for size in reversed(self.batch)]
         return (*sizes, *reversed(last))
 
-    def shared_shape(self, batch: Shape) -> Shape:
+    def shared_shape(self, batch: tuple[Any, ...]) -> Shape:
         """The leading axes of the values of an array whose batch shape is ``batch``."""
         kinds = (None,) * (len(batch) - len(self.batch)) + self.batch
         return tuple(size for size, own in zip(batch, kinds, strict=True) if own is None)
