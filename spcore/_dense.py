@@ -27,8 +27,6 @@ Scalar: TypeAlias = complex
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefdFD")) | {BFLOAT16}
 
-_torch_support: Any = None  # an import statement is too slow for every call
-
 
 def is_tensor(x: Any) -> bool:
     """Whether ``x`` is a torch tensor, without importing torch."""
@@ -44,10 +42,9 @@ def is_symbolic(size: Any) -> bool:
 
 def torch_support() -> ModuleType:
     """``spcore._torch``, which is loaded on first sight of a tensor."""
-    global _torch_support
-    if _torch_support is None:
-        import spcore._torch as _torch_support
-    return _torch_support
+    import spcore._torch
+
+    return spcore._torch
 
 
 def namespace(x: Array) -> ModuleType:

@@ -49,6 +49,10 @@ def assert_same_step(function, reference, *args):
     assert_close(*(torch.autograd.grad(y, leaves, grad) for y in (found, expected)))
 
 
+def run_script(script):
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=sp.__path__[0] + "/..")
+
+
 def layer(A, x):
     scores = sp.sampled_addmm(A, x, x.mT, alpha=0.5)
     weights = scores.with_values(scores.values.tanh())
@@ -111,6 +115,7 @@ def test_an_index_may_be_an_input_of_a_graph():
     step, A = compiled(function), edges()
     for index in torch.randint(6, (2, 4)):
         assert_same_step(partial(step, index), partial(function, index), A)
+    assert_same_step(partial(step, np.array([5, 0])), partial(function, [5, 0]), A)
 
 
 @pytest.mark.parametrize("batch", [(), (1,)])
@@ -212,6 +217,35 @@ def test_transforms_compile(transform):
     assert_close(compiled(function)(A.values.detach()), function(A.values.detach()))
 
 
+def test_one_node_has_a_gradient_and_refuses_a_second():
+    A = edges()
+    values = A.values.detach()
+    first = torch.func.grad(lambda v: A.with_values(v * v).asformat("csc").to_dense().sin().sum())
+    assert_close(compiled(first)(values), first(values))
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        compiled(torch.func.grad(lambda v: first(v).sum()))(values)
+
+
+def test_transforms_of_one_node_fall_back_to_eager_mode():
+    A = edges()
+    values = torch.randn(2, 11, dtype=torch.float64)
+
+    def function(v):
+        return A.with_values(v * v).asformat("csc").to_dense()
+
+    for transformed in (torch.func.vmap(function), torch.func.jacfwd(function)):
+        assert_close(torch.compile(transformed, backend="aot_eager")(values), transformed(values))
+
+
+def test_the_first_tensor_may_be_met_inside_a_graph():
+    run_script("""
+import torch, spcore as sp
+A = sp.eye(3)
+step = lambda v: sp.matmul(A.with_values(v).astype("float64"), v)
+assert torch.compile(step, backend="eager", fullgraph=True)(torch.arange(3.0)).tolist() == [0, 1, 4]
+""")
+
+
 def test_checkpointing_compiles():
     def function(A, x):
         return torch.utils.checkpoint.checkpoint(layer, A, x, use_reentrant=False)
@@ -244,7 +278,7 @@ import torch, spcore.torch_bridge
 x, expected = torch.load({str(tmp_path / "case.pt")!r})
 torch.testing.assert_close(torch.export.load({str(tmp_path / "layer.pt2")!r}).module()(x), expected)
 """
-    subprocess.run([sys.executable, "-c", script], check=True, cwd=sp.__path__[0] + "/..")
+    run_script(script)
 
 
 def test_a_sparse_array_is_an_input_of_an_exported_program():

@@ -41,8 +41,11 @@ def getitem(A: SparseArray, key: Any) -> Any:
 
 def _is_mask(item: Any) -> bool:
     x = item.values if isinstance(item, SparseArray) else item
+    torch: Any = sys.modules.get("torch")
+    if isinstance(x, np.ndarray) and torch is not None and torch.compiler.is_dynamo_compiling():
+        x = torch.from_numpy(x)  # Dynamo cannot read the dtype of an ndarray
     if is_tensor(x):
-        return x.dtype is sys.modules["torch"].bool
+        return x.dtype is torch.bool
     return hasattr(x, "dtype") and x.dtype == np.bool_
 
 

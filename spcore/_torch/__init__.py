@@ -25,9 +25,9 @@ def from_sparse(tensor: torch.Tensor) -> SparseArray | None:
     """One of torch's own sparse tensors as a ``SparseArray``, or None for a strided one."""
     if tensor.layout is torch.strided:
         return None
-    from spcore._torch import native
+    from spcore._torch.native import from_torch
 
-    return native.from_torch(tensor)
+    return from_torch(tensor)
 
 
 # A program that is loaded from a file asks for its operators by name.

@@ -44,8 +44,10 @@ def check_dense(x: Tensor, name: str) -> Tensor:
 
 def as_dtype(dtype: DType) -> torch.dtype:
     """A supported dtype of NumPy or torch, as torch's."""
-    found = dtype if isinstance(dtype, torch.dtype) else TORCH_DTYPES.get(np.dtype(dtype))
-    if found is None or found not in NUMPY_DTYPES:
+    found = dtype
+    if not isinstance(dtype, torch.dtype):
+        found = getattr(torch, np.dtype(dtype).name, None)
+    if found not in NUMPY_DTYPES:
         raise TypeError(f"dtype is {dtype}, which a sparse array of tensors cannot have")
     return found
 

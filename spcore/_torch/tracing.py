@@ -6,7 +6,7 @@ import importlib
 import io
 import pickle
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -127,12 +127,33 @@ class Recomputed(torch.autograd.Function):
         ctx.save_for_backward(*tensors)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor, _: Any) -> tuple[Tensor | None, ...]:
         wanted = ctx.needs_input_grad[1:]
-        arguments = ctx.saved_tensors, *ctx.arguments.of_call, grad, wanted
-        gradients = iter(torch.ops.spcore.operation_backward(*arguments))
+        arguments = _Arguments((*ctx.arguments.of_call, wanted))
+        gradients = iter(RecomputedBackward.apply(arguments, grad, *ctx.saved_tensors))
         return None, *(next(gradients) if is_wanted else None for is_wanted in wanted)
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, arguments: _Arguments, *tensors: Tensor) -> NoReturn:
+        # This kind of error lets Dynamo fall back to eager mode, where vmap works.
+        raise NotImplementedError(f"{arguments.all[0]} makes a pattern, so its vmap cannot compile")
+
+
+class RecomputedBackward(torch.autograd.Function):
+    """Has no derivative. ``once_differentiable`` would let ``torch.func`` take that for zero."""
+
+    @staticmethod
+    def forward(arguments: _Arguments, grad: Tensor, *tensors: Tensor) -> Any:
+        wanted = arguments.all[-1]
+        return tuple(torch.ops.spcore.operation_backward(tensors, *arguments.of_call, grad, wanted))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        ctx.operation = inputs[0].of_call[0]
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> NoReturn:
+        raise NotImplementedError(f"{ctx.operation} has no second derivative inside a graph")
 
 
 class _Packer(pickle.Pickler):
