@@ -1,6 +1,6 @@
 VENV ?= .venv
 PYTHON = $(VENV)/bin/python
-KERNELS := spcore/_cpu.pyx $(wildcard $(addprefix spcore/_kernels/*.,pyx pxd pxi h))
+KERNELS := $(shell find spcore -name '*.px[di]' -o -name '*.pyx' -o -name '*.h')
 # A folder with matrices/, mtx/ and mtx-hard/ adds real files to the tests and benchmarks.
 DATA ?=
 OTHER_INSTRUCTION_SETS = $(shell $(PYTHON) -c 'from spcore import _cpu; print(*_cpu.INSTRUCTION_SETS[:-1])')

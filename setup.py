@@ -30,7 +30,7 @@ def extension(source):
             "-O3",
             "-g0",
             "-fvisibility=hidden",
-            "-fno-trapping-math",
+            "-fno-trapping-math", "-fno-wrapv",
         ],
     )
 
@@ -51,7 +51,7 @@ def variant(module, name):
 
 
 modules = cythonize(
-    [extension(source) for source in [Path("spcore/_cpu.pyx"), *sorted(KERNELS.glob("*.pyx"))]],
+    [extension(source) for source in sorted(Path("spcore").rglob("*.pyx"))],
     build_dir=str(GENERATED),
     compiler_directives={
         "language_level": 3,

@@ -115,8 +115,10 @@ class SparseArray:
     @order_blind_operation
     def mT(self) -> SparseArray:
         """The transpose of each matrix. No data moves."""
-        values = self._values.mT if self._pattern.form.block else self._values
-        return SparseArray(self._pattern.T, values)
+        transpose = object.__new__(SparseArray)  # there is nothing new to check
+        transpose._pattern = self._pattern.T
+        transpose._values = self._values.mT if len(self._pattern.entry_shape) > 1 else self._values
+        return transpose
 
     @property
     def T(self) -> SparseArray:

@@ -62,6 +62,7 @@ multiply_patterns = vectorized.multiply_patterns
 
 # A kernel for each primitive.
 spmm = vectorized.spmm
+spmv = vectorized.spmv
 sddmm = vectorized.sddmm
 spgemm = vectorized.spgemm
 gather = moves.gather

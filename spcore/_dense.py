@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 import re
 import sys
@@ -40,6 +41,7 @@ def is_symbolic(size: Any) -> bool:
     return torch is not None and isinstance(size, torch.SymInt)
 
 
+@functools.cache
 def torch_support() -> ModuleType:
     """``spcore._torch``, which is loaded on first sight of a tensor."""
     import spcore._torch
@@ -75,6 +77,8 @@ def as_dense(obj: Any, name: str) -> Array:
 
 def as_scalar(number: Any, name: str) -> Scalar:
     """``number`` as a Python number, which takes the precision of the arrays beside it."""
+    if type(number) is int or type(number) is float:
+        return number
     if isinstance(number, np.generic):
         number = number.item()
     if not isinstance(number, numbers.Complex):
@@ -181,6 +185,11 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     return result
 
 
+def _are_beside(x: Array, others: Sequence[Array]) -> bool:
+    """Whether the others are in the library of the host array ``x``, and on the host too."""
+    return all(type(other) is type(x) and device_of(other) == "cpu" for other in others)
+
+
 def unify(
     *arrays: Array,
     scalars: Sequence[Scalar] = (),
@@ -195,11 +204,11 @@ def unify(
     dtype = arrays[0].dtype
     for x in arrays:
         if type(x) is not np.ndarray or x.dtype is not dtype:
+            agree = is_tensor(x) and torch_support().already_agree(arrays)
             break
     else:
-        if not scalars and not unread and dtype in DTYPES:
-            return arrays
-    if not scalars and not unread and is_tensor(x) and torch_support().already_agree(arrays):
+        agree = dtype in DTYPES
+    if agree and not scalars and (not unread or _are_beside(x, unread)):
         return arrays
 
     operands = (*arrays, *unread)

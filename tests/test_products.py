@@ -15,6 +15,7 @@ from tests.table.cases import BATCHES, DTYPES, HALVES, ORDERS
 
 pytestmark = pytest.mark.kernels
 
+STRATEGIES = ("pack", "prefetch", "reorder", "row by row", "scatter", "shorthand", "tiles")
 COMPUTED = tuple(map(np.dtype, ["float32", "float64", "complex64", "complex128", "int64"]))
 
 
@@ -137,18 +138,20 @@ def test_threads_change_no_bit(layout, width, set_threads):
 
 
 @pytest.mark.parametrize("taken", [True, False])
-@pytest.mark.parametrize("strategy", ["pack", "prefetch", "scatter", "shorthand", "tiles"])
+@pytest.mark.parametrize("strategy", STRATEGIES)
 @pytest.mark.parametrize("dtype", COMPUTED, ids=str)
 def test_each_strategy(strategy, taken, dtype, monkeypatch):
     monkeypatch.setitem(FORCED_STRATEGIES, strategy, taken)
     make = Maker(Case("bsr", dtype))
     runs = make.sparse((30, 700), blocksize=(2, 7))
     far_apart = uneven(make, (80, 70_000)).coalesce()
-    for A in (runs, runs.asformat("csr"), runs.asformat("csc"), far_apart):
+    shifts = sp.diags([1] * 10, [-300, -40, -9, -7, -2, 0, 1, 5, 77, 90], shape=(2000, 2000))
+    shifts = shifts.with_values(make.dense(shifts.nnz))
+    for A in (runs, runs.asformat("csr"), runs.asformat("csc"), shifts, far_apart):
         # Whole numbers add up exactly in any order, so every strategy must give the same bits.
         A = A.with_values(A.values.round())
         S, equal = A.to_scipy(), np.testing.assert_array_equal
-        x, y = make.dense(A.shape[1], 5).round(), make.dense(A.shape[0], 5).round()
+        x, y = (make.dense(size, 5 if A is far_apart else 70).round() for size in A.shape[::-1])
         equal(A @ x, S @ x)
         equal(sp.addmm(y[:, 0], A, x[:, 0], alpha=2), y[:, 0] + 2 * (S @ x[:, 0]))
         equal(y[:, 0] @ A, y[:, 0] @ S)

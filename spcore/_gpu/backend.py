@@ -83,6 +83,7 @@ class CudaBackend:
     gather = _on_device(moves.gather)
     scatter = _on_device(moves.scatter)
     sddmm = _on_device(sddmm.sddmm)
+    spmv = _on_device(spmm.spmv)
     spmm = _on_device(spmm.spmm)
     take = _on_device(moves.take)
 

@@ -8,15 +8,21 @@ cdef enum:
 
 cdef void block_rows(const Rows* rows, const Number* values) noexcept nogil:
     cdef Prefix tail
-    cdef int vectors = set_tail(&tail, rows.cols * sizeof(Number))
+    cdef int vectors = measure_row(rows.cols * sizeof(Number), &tail)
     cdef Py_ssize_t row, top, height
     for row in range(rows.count):
         top = 0
         while top < rows.height:
-            # Five or six rows are better as two even tiles than as a full one and a thin one.
+            # A thin panel needs a tall tile to keep the adders busy. Five or six rows are better
+            # as two even tiles than as a full one and a thin one.
             height = rows.height - top
-            height = 3 if height == 5 or height == 6 else min(height, <Py_ssize_t>TILE_ROWS)
-            if height == 4:
+            if height >= 8 and vectors == 1:
+                height = 8
+            else:
+                height = 3 if height == 5 or height == 6 else min(height, <Py_ssize_t>TILE_ROWS)
+            if height == 8:
+                block_tile(8, 1, rows, values, row, top, tail)
+            elif height == 4:
                 block_strip(4, vectors, rows, values, row, top, tail)
             elif height == 3:
                 block_strip(3, vectors, rows, values, row, top, tail)
@@ -33,6 +39,8 @@ cdef inline void block_strip(
 ) noexcept nogil:
     if rows.cols == 1 and rows.x_step == 1 and rows.col_step == 1 and rows.width:
         block_dots(height, rows, values, row, top)
+    elif vectors == 0:
+        block_tile(height, 0, rows, values, row, top, tail)
     elif vectors == 1:
         block_tile(height, 1, rows, values, row, top, tail)
     elif vectors == 2:
@@ -50,24 +58,33 @@ cdef inline void block_tile(
     cdef vec[Number] x_row[TILE_VECTORS]
     cdef const Number* a
     cdef const Number* x
-    cdef Py_ssize_t entry, _, width = rows.width
+    cdef Py_ssize_t entry, _, width = rows.width, y_step = rows.y_step
+    cdef Py_ssize_t last = rows.cols - VECTOR_BYTES // sizeof(Number)
     cdef Py_ssize_t row_step = rows.row_step, col_step = rows.col_step, x_step = rows.x_step
-    cdef int i, j
-    for i in range(height * vectors):
+    cdef int i, j, used = max(vectors, 1)
+    for i in range(height * used):
         sums[i].zero()
     for entry in range(rows.ptr[row], rows.ptr[row + 1]):
         a = values + index_at(rows.perm, entry) * rows.entry_step + top * row_step
         x = <const Number*>rows.x + index_at(rows.idx, entry) * width * x_step
         for _ in range(width):
-            load_row(&x_row[0], vectors, x, tail)
+            load_row(&x_row[0], vectors, x, last, tail)
             for i in range(height):
-                for j in range(vectors):
-                    sums[i * vectors + j].add_scaled(a[i * row_step], x_row[j])
+                for j in range(used):
+                    sums[i * used + j].add_scaled(a[i * row_step], x_row[j])
             a += col_step
             x += x_step
     cdef Number* y = <Number*>rows.y + (row * rows.height + top) * rows.y_step
+    if vectors:
+        for i in range(height):
+            store_row(&sums[i * vectors], vectors, y + i * y_step, last, tail)
+        return
+    # The sums stay in registers only if every loop over them is simple enough to be unrolled.
+    cdef vec[Number] copies[TILE_ROWS]
     for i in range(height):
-        store_row(&sums[i * vectors], vectors, y + i * rows.y_step, tail)
+        copies[i] = sums[i]
+    for i in range(height):
+        copies[i].store_first(y + i * y_step, tail)
 
 
 cdef inline void block_dots(

@@ -3,13 +3,17 @@
 cdef enum:
     PACK_ROWS = 128  # per task
     # Packing pays for itself once each row is read about this many times.
-    PACK_FROM_REUSE = 12
+    PACK_FROM_REUSE = 48
+    # What a dense factor can count on keeping in a core's own cache, and in the shared one.
+    CORE_CACHE_BYTES = 384 << 10
+    SHARED_CACHE_BYTES = 12 << 20
 
 
 cdef struct Panels:
     Operand operand
     Py_ssize_t width, count  # all panels but the last have this width
     Py_ssize_t step, panel_step  # in numbers, from row to row and from panel to panel
+    bint packed
 
 
 cdef struct Packing:
@@ -44,9 +48,14 @@ cdef cnp.ndarray describe_panels(
     cdef Py_ssize_t alignment = min(padded_bytes(width * size), <Py_ssize_t>CACHE_LINE)
     cdef bint tidy = panels.count == 1 and (<size_t>first.data | first.row_stride) % alignment == 0
     cdef bint pays = not tidy and reuse >= PACK_FROM_REUSE and rows * cols * size >= 8192
-    if readable and not choose("pack", pays):
-        return x
-    return pack(panels, batch, x.swapaxes(-1, -2) if transposed else x)
+    panels.packed = not readable or choose("pack", pays)
+    return pack(panels, batch, x.swapaxes(-1, -2) if transposed else x) if panels.packed else x
+
+
+cdef bint wants_prefetch(Py_ssize_t rows, Py_ssize_t row_bytes, bint banded) except -1:
+    """Short rows repay the extra instructions only when they come from main memory."""
+    cdef Py_ssize_t cache = CORE_CACHE_BYTES if row_bytes >= 2 * CACHE_LINE else SHARED_CACHE_BYTES
+    return choose("prefetch", not banded and rows * row_bytes > cache)
 
 
 cdef inline char* first_panel(
@@ -126,19 +135,28 @@ cdef inline int set_tail(Prefix* tail, Py_ssize_t size) noexcept nogil:
     return vectors
 
 
+# A row of a panel is some whole `vectors`, the last of which starts at `last` and may overlap the
+# one before. Only a row that is narrower than one vector, which counts as 0, needs its `tail`.
+cdef inline int measure_row(Py_ssize_t size, Prefix* tail) noexcept nogil:
+    cdef int vectors = set_tail(tail, size)
+    return vectors if size >= VECTOR_BYTES else 0
+
+
 cdef inline void load_row(
-    vec[Number]* row, const int vectors, const Number* source, Prefix& tail
+    vec[Number]* row, const int vectors, const Number* source, Py_ssize_t last, Prefix& tail
 ) noexcept nogil:
     cdef int j, lanes = VECTOR_BYTES // sizeof(Number)
-    for j in range(vectors - 1):
-        row[j].load(source + j * lanes)
-    row[vectors - 1].load_first(source + (vectors - 1) * lanes, tail)
+    if vectors == 0:
+        row[0].load_first(source, tail)
+    for j in range(vectors):
+        row[j].load(source + (j * lanes if j == 0 or j < vectors - 1 else last))
 
 
 cdef inline void store_row(
-    vec[Number]* row, const int vectors, Number* target, Prefix& tail
+    vec[Number]* row, const int vectors, Number* target, Py_ssize_t last, Prefix& tail
 ) noexcept nogil:
     cdef int j, lanes = VECTOR_BYTES // sizeof(Number)
-    for j in range(vectors - 1):
-        row[j].store(target + j * lanes)
-    row[vectors - 1].store_first(target + (vectors - 1) * lanes, tail)
+    if vectors == 0:
+        row[0].store_first(target, tail)
+    for j in range(vectors):
+        row[j].store(target + (j * lanes if j == 0 or j < vectors - 1 else last))

@@ -15,13 +15,14 @@ cdef class Plan:
     cdef vector[Span] spans
     cdef vector[Py_ssize_t] piece_spans  # the span of each piece
     cdef Py_ssize_t most_rows, most_entries
-    cdef cnp.ndarray order  # per span, its rows (counted from its first) by increasing length
+    cdef cnp.ndarray order  # per span, its rows (counted from its first) in the order to take them
 
     cdef int add(self, Span span) except -1
-    cdef void order_rows(self, const int64_t* ptr, Span span) noexcept
+    cdef void order_rows(self, const int64_t* ptr, Span span, bint reorders) noexcept
 
 
 cdef bint choose(str strategy, bint favoured) except -1
+cdef bint is_banded(pattern) except -1
 cdef Plan plan_rows(view, pattern)
 cdef Plan plan_entries(pattern)
 

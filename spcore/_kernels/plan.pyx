@@ -2,6 +2,8 @@
 
 from libc.stdint cimport uint16_t
 
+from spcore._kernels.strided cimport Indices, index_at, indices_of
+
 import numpy as np
 
 cnp.import_array()
@@ -9,13 +11,19 @@ cnp.import_array()
 cdef enum:
     # Work counts stored elements plus rows.
     TASKS_WANTED = 64
-    LEAST_WORK = 256
+    LEAST_WORK = 768
     MOST_WORK = 16384
-    MOST_ROWS = 512
+    MOST_ROWS = 1024
     # Pieces cost a partial result each, so a row is split only into ones at least this long.
     LEAST_PIECE_BLOCKS = 128
     LEAST_PIECE_ELEMENTS = 4096
     LENGTH_CLASSES = 64
+    ENTRIES_PER_MISS = 24  # what a branch that is missed costs
+    # The processor learns the rows of a smaller pattern, and a larger one must stream from memory.
+    LEAST_REORDERED = 1 << 17
+    MOST_REORDERED = 1 << 21
+    SAMPLES = 32
+    LOOK_BACK = 128
 
 cdef dict forced = {}
 FORCED_STRATEGIES = forced  # tests set one to True or False
@@ -40,6 +48,7 @@ cdef class Plan:
             longest = max(limit, LEAST_PIECE_BLOCKS, LEAST_PIECE_ELEMENTS // area)
 
         cdef Py_ssize_t row = 0, matrix, end, last, length, pieces, piece
+        cdef bint reorders = choose("reorder", LEAST_REORDERED < ptr[rows] < MOST_REORDERED)
         self.order = np.empty(rows, np.uint16)
         while row < rows:
             matrix, end, length = row // rows_per_matrix, row + 1, ptr[row + 1] - ptr[row]
@@ -57,7 +66,7 @@ cdef class Plan:
                 while end < last and ptr[end + 1] - ptr[row] + (end - row) // width < limit:
                     end += 1
                 self.add(Span(matrix, row, end - row, ptr[row], ptr[end], -1))
-            self.order_rows(&ptr[0], self.spans.back())
+            self.order_rows(&ptr[0], self.spans.back(), reorders)
             row = end
 
     cdef int add(self, Span span) except -1:
@@ -68,12 +77,19 @@ cdef class Plan:
         self.most_entries = max(self.most_entries, span.stop - span.start)
         return 0
 
-    cdef void order_rows(self, const int64_t* ptr, Span span) noexcept:
+    cdef void order_rows(self, const int64_t* ptr, Span span, bint reorders) noexcept:
         """Rows of equal length in a run let the processor predict where each one ends."""
         cdef uint16_t* order = <uint16_t*>self.order.data + span.row
         cdef int[LENGTH_CLASSES + 1] starts
-        cdef Py_ssize_t i, length
+        cdef Py_ssize_t i, length, changes = 0
         ptr += span.row
+        # Reading out of sequence has a cost too, which only short, uneven rows repay.
+        for i in range(1, span.rows if reorders else 0):
+            changes += ptr[i + 1] - ptr[i] != ptr[i] - ptr[i - 1]
+        if ENTRIES_PER_MISS * changes <= span.stop - span.start + 4 * span.rows:
+            for i in range(span.rows):
+                order[i] = <uint16_t>i
+            return
         for i in range(LENGTH_CLASSES + 1):
             starts[i] = 0
         for i in range(span.rows):
@@ -89,6 +105,28 @@ cdef class Plan:
 cdef bint choose(str strategy, bint favoured) except -1:
     """Whether to take a strategy that would give the right result either way."""
     return forced.get(strategy, favoured) if forced else favoured
+
+
+cdef bint is_banded(pattern) except -1:
+    """Whether most entries stand next to one that came shortly before, in a sample of them.
+
+    Such a pattern reads a dense factor in a few streams, which the processor fetches by itself.
+    """
+    storage = pattern.storage
+    cdef dict plans = storage.plans
+    if "banded" in plans:
+        return plans["banded"]
+    cdef Indices minor = indices_of(storage.minor)
+    cdef Py_ssize_t sample, entry, before, near = 0, entries = storage.slots
+    cdef Py_ssize_t samples = SAMPLES if entries > 4 * LOOK_BACK else 0
+    for sample in range(samples):
+        entry = LOOK_BACK + (entries - LOOK_BACK) * sample // samples
+        for before in range(entry - LOOK_BACK, entry):
+            if -1 <= index_at(minor, entry) - index_at(minor, before) <= 1:
+                near += 1
+                break
+    # Among few columns, that happens by chance.
+    return plans.setdefault("banded", 4 * near > 3 * samples and storage.extent[1] > 8 * LOOK_BACK)
 
 
 cdef Plan plan_rows(view, pattern):

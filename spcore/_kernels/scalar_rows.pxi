@@ -8,7 +8,7 @@ cdef enum:
 # One span times one panel. Entries count as in the view, and rows from the span's first.
 cdef struct Rows:
     const int64_t* ptr
-    const uint16_t* order
+    const uint16_t* order  # of the rows; NULL for their own
     Py_ssize_t count
     Indices idx, perm
     const void* values
@@ -22,15 +22,17 @@ cdef struct Rows:
 
 cdef void scalar_rows(const Rows* rows, const Number* values, const Index* idx) noexcept nogil:
     cdef Prefix tail
-    cdef int vectors = set_tail(&tail, rows.cols * sizeof(Number))
-    if vectors == 1:
+    cdef int vectors = measure_row(rows.cols * sizeof(Number), &tail)
+    if vectors == 0:
+        rows_times_panel(0, 4, rows, values, idx, tail)
+    elif vectors == 1:
         rows_times_panel(1, 4, rows, values, idx, tail)
     elif vectors == 2:
         rows_times_panel(2, 2, rows, values, idx, tail)
     elif vectors == 3:
         rows_times_panel(3, 2, rows, values, idx, tail)
     elif vectors == 4:
-        rows_times_panel(4, 1, rows, values, idx, tail)
+        rows_times_panel(4, 2, rows, values, idx, tail)
     elif vectors == 5:
         rows_times_panel(5, 1, rows, values, idx, tail)
     elif vectors == 6:
@@ -47,41 +49,50 @@ cdef inline void rows_times_panel(
 ) noexcept nogil:
     """A narrow panel keeps several ``ways`` of sums, so as not to wait for each addition."""
     cdef vec[Number] sums[ROW_VECTORS]
-    cdef const Number* x = <const Number*>rows.x
-    cdef Py_ssize_t i, row, entry, stop, step = rows.x_step, until = rows.prefetch_until
-    cdef int j, way
+    cdef const char* x = <const char*>rows.x
+    cdef const int64_t* ptr = rows.ptr
+    cdef const uint16_t* order = rows.order
+    cdef Number* y = <Number*>rows.y
+    cdef Py_ssize_t i, row, entry, stop, y_step = rows.y_step, until = rows.prefetch_until
+    cdef Py_ssize_t stride = rows.x_step * sizeof(Number)
+    cdef Py_ssize_t last = rows.cols - VECTOR_BYTES // sizeof(Number)
+    cdef int j, way, used = max(vectors, 1)
     for i in range(rows.count):
-        row = i if until else rows.order[i]
-        entry, stop = rows.ptr[row], rows.ptr[row + 1]
-        for j in range(vectors * ways):
+        row = order[i] if order else i
+        entry, stop = ptr[row], ptr[row + 1]
+        for j in range(used * ways):
             sums[j].zero()
-        while entry + ways <= stop:
+        while entry <= stop - ways:
+            if entry < until:
+                for way in range(ways):
+                    prefetch_row(x + idx[entry + way + PREFETCH_AHEAD] * stride, used)
             for way in range(ways):
-                if entry < until:
-                    prefetch_row(x + idx[entry + way + PREFETCH_AHEAD] * step, vectors)
                 add_row(
-                    &sums[way * vectors], vectors, values[entry + way], x + idx[entry + way] * step,
-                    tail,
+                    &sums[way * used], vectors, values[entry + way], x + idx[entry + way] * stride,
+                    last, tail,
                 )
             entry += ways
-        if ways > 1:
-            for entry in range(entry, stop):
+        for way in range(ways - 1):
+            if entry + way < stop:
                 if entry < until:
-                    prefetch_row(x + idx[entry + PREFETCH_AHEAD] * step, vectors)
-                add_row(&sums[0], vectors, values[entry], x + idx[entry] * step, tail)
+                    prefetch_row(x + idx[entry + way + PREFETCH_AHEAD] * stride, used)
+                add_row(
+                    &sums[way * used], vectors, values[entry + way], x + idx[entry + way] * stride,
+                    last, tail,
+                )
         for way in range(1, ways):
-            for j in range(vectors):
-                sums[j].add(sums[way * vectors + j])
-        store_row(&sums[0], vectors, <Number*>rows.y + row * rows.y_step, tail)
+            for j in range(used):
+                sums[j].add(sums[way * used + j])
+        store_row(&sums[0], vectors, y + row * y_step, last, tail)
 
 
 cdef inline void add_row(
-    vec[Number]* sums, const int vectors, Number value, const Number* x, Prefix& tail
+    vec[Number]* sums, const int vectors, Number value, const char* x, Py_ssize_t last, Prefix& tail
 ) noexcept nogil:
     cdef vec[Number] row[ROW_VECTORS]
     cdef int j
-    load_row(&row[0], vectors, x, tail)
-    for j in range(vectors):
+    load_row(&row[0], vectors, <const Number*>x, last, tail)
+    for j in range(max(vectors, 1)):
         sums[j].add_scaled(value, row[j])
 
 

@@ -1,10 +1,6 @@
 # Dense times dense at the entries of a pattern, in the order of the values, so in any layout.
 # Single entries and narrow blocks are dot products; wide blocks are tiles of outer products.
 
-cdef enum:
-    DOT_GROUP = 64  # dot products whose lanes are added up together; a multiple of the lanes
-
-
 cdef struct Sddmm:
     Batch batch
     Panels left, right
@@ -15,7 +11,7 @@ cdef struct Sddmm:
     Py_ssize_t span_count
     Py_ssize_t rows, depth, cols  # of one matrix: rows x depth times depth x cols
     Py_ssize_t height, width  # of a block
-    bint as_tiles, prefetches, by_columns
+    bint as_tiles, prefetches, by_columns, in_order
     Scratch scratch  # for a span's products, unless they go straight to out
 
 
@@ -42,7 +38,8 @@ def sddmm(
     describe_scaling(&job.scaling, alpha, beta, addend, kind)
 
     cdef double products = <double>cnp.PyArray_SIZE(out) * job.depth
-    cdef double reuse = products / max(cnp.PyArray_SIZE(right), 1)
+    cdef bint banded = job.height * job.width == 1 and is_banded(pattern)
+    cdef double reuse = 0 if banded else products / max(cnp.PyArray_SIZE(right), 1)
     job.as_tiles = job.depth == 0 or choose(
         "tiles", job.width > 1 and 2 * job.width * size > VECTOR_BYTES
     )
@@ -56,9 +53,9 @@ def sddmm(
     else:
         reuse *= not by_columns
         right = describe_panels(&job.right, &job.batch, right, True, job.depth, reuse)
-    cdef Py_ssize_t scattered = (job.rows if by_columns else job.cols) * job.depth * size
-    job.prefetches = choose("prefetch", scattered > PREFETCH_FROM_BYTES)
+    job.prefetches = wants_prefetch(job.rows if by_columns else job.cols, job.depth * size, banded)
     job.by_columns = by_columns
+    job.in_order = job.height * job.width == 1 and (pattern.T if by_columns else pattern).in_row_order
 
     cdef int workers = workers_for(products * size / VECTOR_BYTES + 4.0 * cnp.PyArray_SIZE(out))
     cdef Py_ssize_t staged = plan.most_entries * job.height * job.width
@@ -143,92 +140,40 @@ cdef void sample_tiles(
 cdef void sample_dots(
     Sddmm* job, Span span, const Number* left, const Number* right, Number* products
 ) noexcept nogil:
-    """List the pairs of rows for a group of elements, and then multiply them."""
-    cdef const Number* lefts[DOT_GROUP]
-    cdef const Number* rights[DOT_GROUP]
-    cdef Py_ssize_t left_step = job.left.step, right_step = job.right.step
-    cdef Py_ssize_t entry, i, j, row, col, count = 0
-    cdef Indices rows = job.row, cols = job.col
-    cdef Py_ssize_t vectors = min(ceil_div(job.depth * sizeof(Number), VECTOR_BYTES), 8)
-    if job.height * job.width == 1:
-        entry = span.start
-        while entry < span.stop:
-            count = min(span.stop - entry, <Py_ssize_t>DOT_GROUP)
-            for i in range(count):
-                lefts[i] = left + index_at(rows, entry + i) * left_step
-                rights[i] = right + index_at(cols, entry + i) * right_step
-            if job.prefetches:
-                for i in range(count):
-                    prefetch_row(lefts[i] if job.by_columns else rights[i], vectors)
-            dot_group(job, &lefts[0], &rights[0], count, products + entry - span.start)
-            entry += count
+    cdef Dots dots = Dots(
+        left, right, job.left.step, job.right.step, job.depth, job.prefetches, job.in_order
+    )
+    cdef Indices major = job.row, minor = job.col
+    cdef Py_ssize_t count = span.stop - span.start
+    if job.height * job.width > 1:
+        dots_of_blocks(job, &dots, span, products)
         return
+    if job.by_columns:
+        dots.major, dots.minor, major, minor = dots.minor, dots.major, minor, major
+        dots.major_step, dots.minor_step = dots.minor_step, dots.major_step
+    if major.wide:
+        dot_rows(
+            &dots, <int64_t*>major.data + span.start, <int64_t*>minor.data + span.start, count,
+            products,
+        )
+    else:
+        dot_rows(
+            &dots, <int32_t*>major.data + span.start, <int32_t*>minor.data + span.start, count,
+            products,
+        )
+
+
+cdef void dots_of_blocks(Sddmm* job, Dots* dots, Span span, Number* products) noexcept nogil:
+    """List the coordinates of some elements at a time, as if they were single entries."""
+    cdef int64_t rows[RUN]
+    cdef int64_t cols[RUN]
+    cdef Py_ssize_t entry, i, j, row, col, count = 0
     for entry in range(span.start, span.stop):
-        row, col = index_at(rows, entry) * job.height, index_at(cols, entry) * job.width
+        row, col = index_at(job.row, entry) * job.height, index_at(job.col, entry) * job.width
         for i in range(row, row + job.height):
             for j in range(col, col + job.width):
-                lefts[count], rights[count] = left + i * left_step, right + j * right_step
-                count += 1
-                if count == DOT_GROUP:
-                    dot_group(job, &lefts[0], &rights[0], count, products)
+                rows[count], cols[count], count = i, j, count + 1
+                if count == RUN:
+                    dot_rows(dots, &rows[0], &cols[0], count, products)
                     products, count = products + count, 0
-    dot_group(job, &lefts[0], &rights[0], count, products)
-
-
-cdef void dot_group(
-    Sddmm* job, const Number** lefts, const Number** rights, Py_ssize_t count, Number* products
-) noexcept nogil:
-    cdef vec[Number] sums[DOT_GROUP]
-    cdef vec[Number] totals
-    cdef Prefix tail
-    cdef Py_ssize_t i = 0, lanes = VECTOR_BYTES // sizeof(Number)
-    cdef Py_ssize_t vectors = set_tail(&tail, job.depth * sizeof(Number))
-    if vectors == 1:
-        dot_lanes(1, lefts, rights, count, &sums[0], tail)
-    elif vectors == 2:
-        dot_lanes(2, lefts, rights, count, &sums[0], tail)
-    elif vectors == 3:
-        dot_lanes(3, lefts, rights, count, &sums[0], tail)
-    elif vectors == 4:
-        dot_lanes(4, lefts, rights, count, &sums[0], tail)
-    else:
-        dot_lanes(vectors, lefts, rights, count, &sums[0], tail)
-    for i in range(count, ceil_div(count, lanes) * lanes):
-        sums[i].zero()
-    for i in range(ceil_div(count, lanes)):
-        totals.sum_each(&sums[i * lanes])
-        tail.set(min(lanes, count - i * lanes) * sizeof(Number))
-        totals.store_first(products + i * lanes, tail)
-
-
-cdef inline void dot_lanes(
-    const Py_ssize_t vectors,
-    const Number** lefts, const Number** rights, Py_ssize_t count, vec[Number]* sums, Prefix tail,
-) noexcept nogil:
-    """Each dot product as far as one vector of partial sums."""
-    cdef vec[Number] a, b, even, odd
-    cdef Py_ssize_t i, j, lanes = VECTOR_BYTES // sizeof(Number), last = (vectors - 1) * lanes
-    cdef const Number* left
-    cdef const Number* right
-    for i in range(count):
-        left, right = lefts[i], rights[i]
-        even.zero()
-        odd.zero()
-        j = 0
-        while j + lanes < last:
-            a.load(left + j)
-            b.load(right + j)
-            even.add_product(a, b)
-            a.load(left + j + lanes)
-            b.load(right + j + lanes)
-            odd.add_product(a, b)
-            j += 2 * lanes
-        if j < last:
-            a.load(left + j)
-            b.load(right + j)
-            odd.add_product(a, b)
-        a.load_first(left + last, tail)
-        b.load_first(right + last, tail)
-        even.add_product(a, b)
-        even.add(odd)
-        sums[i] = even
+    dot_rows(dots, &rows[0], &cols[0], count, products)

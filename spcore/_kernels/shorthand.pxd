@@ -7,6 +7,9 @@ cdef enum:
 cdef enum Spelling:
     PLAIN  # the view's own indices
     OFFSETS  # for each entry, its column less the base, in 16 bits
+    # In 32 bits, for each stretch of rows that each shift the one before by one column: its
+    # number of rows, their length, and the first row's offsets.
+    SHIFTS
     RUNS  # in 32 bits, row by row in the plan's order: a count, then each run's offset and length
 
 
@@ -22,4 +25,4 @@ cdef class Shorthand:
     cdef cnp.ndarray code  # 16 bits for each entry, which each span uses in its own way
 
 
-cdef Shorthand shorthand_of(view, plan, int longest_run)
+cdef Shorthand shorthand_of(view, plan, int lanes)

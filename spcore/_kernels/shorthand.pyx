@@ -18,25 +18,25 @@ cdef struct Writing:
     const uint16_t* order
     Indices idx
     uint16_t* code
-    int longest_run
+    int lanes
 
 
-cdef Shorthand shorthand_of(view, plan, int longest_run):
-    """The cached shorthand of a view, with runs of consecutive columns up to a length."""
-    found = view.plans.get(longest_run)
+cdef Shorthand shorthand_of(view, plan, int lanes):
+    """The cached shorthand of a view, for registers of so many lanes; 0 asks for offsets alone."""
+    found = view.plans.get(lanes)
     if found is None:
-        found = view.plans.setdefault(longest_run, Shorthand(view, plan, longest_run))
+        found = view.plans.setdefault(lanes, Shorthand(view, plan, lanes))
     return found
 
 
 cdef class Shorthand:
-    def __init__(self, view, Plan plan, int longest_run):
+    def __init__(self, view, Plan plan, int lanes):
         self.code = np.empty(len(view.idx), np.uint16)
         self.spans.resize(plan.spans.size())
         cdef Writing job = Writing(
             plan.spans.data(), self.spans.data(), <int64_t*>(<cnp.ndarray>view.ptr).data,
             <uint16_t*>plan.order.data, indices_of(view.idx), <uint16_t*>self.code.data,
-            longest_run,
+            lanes,
         )
         parallel_for(write_task, &job, plan.spans.size(), workers_for(3.0 * self.code.size))
 
@@ -61,16 +61,49 @@ cdef Columns write_span(Writing* job, Span span, const Index* idx) noexcept nogi
     # A run costs about as much as two or three entries, so it pays about when it fits their room.
     cdef uint32_t* words = <uint32_t*>job.code + (span.start + 1) // 2
     cdef Py_ssize_t room = span.stop // 2 - (span.start + 1) // 2
-    if (
-        job.longest_run > 2 and 5 * (breaks + span.rows) < 4 * room
-        and high - low < 1 << 32 - LENGTH_BITS and write_runs(job, span, idx, low, words, room)
-    ):
-        return Columns(RUNS, low, words)
+    if job.lanes > 2 and high - low < 1 << 32 - LENGTH_BITS:
+        if 3 * breaks > room and write_shifts(job, span, idx, low, words, room):
+            return Columns(SHIFTS, low, words)
+        if 5 * (breaks + span.rows) < 4 * room and write_runs(job, span, idx, low, words, room):
+            return Columns(RUNS, low, words)
     if high - low >= 1 << 16:
         return Columns(PLAIN, 0, NULL)
     for entry in range(span.start, span.stop):
         job.code[entry] = <uint16_t>(idx[entry] - low)
     return Columns(OFFSETS, low, job.code)
+
+
+cdef bint write_shifts(
+    Writing* job, Span span, const Index* idx, Index base, uint32_t* words, Py_ssize_t room
+) noexcept nogil:
+    """False unless they fit in ``room`` words, with most rows in stretches of a full vector."""
+    cdef const int64_t* ptr = job.ptr + span.row
+    cdef Py_ssize_t row, i, length, first = 0, covered = 0
+    for row in range(1, span.rows + 1):
+        if row < span.rows and shifts(idx, ptr[row - 1], ptr[row], ptr[row + 1]):
+            continue
+        length = ptr[first + 1] - ptr[first]
+        room -= 2 + length
+        if room < 0:
+            return False
+        words[0], words[1] = row - first, length
+        for i in range(length):
+            words[2 + i] = idx[ptr[first] + i] - base
+        covered += row - first if row - first >= job.lanes else 0
+        words, first = words + 2 + length, row
+    return 3 * covered > 2 * span.rows
+
+
+cdef inline bint shifts(
+    const Index* idx, int64_t before, int64_t start, int64_t stop
+) noexcept nogil:
+    cdef Py_ssize_t i
+    if stop - start != start - before:
+        return False
+    for i in range(stop - start):
+        if idx[start + i] != idx[before + i] + 1:
+            return False
+    return True
 
 
 cdef bint write_runs(
@@ -85,7 +118,7 @@ cdef bint write_runs(
         while entry < stop and used < room:
             length = 1
             while (
-                length < min(stop - entry, job.longest_run)
+                length < min(stop - entry, job.lanes)
                 and idx[entry + length] == idx[entry] + length
             ):
                 length += 1

@@ -1,9 +1,7 @@
 # Sparse times dense. Each task owns some rows of the result; the pieces of a long row each own a
 # partial result, and these are added in a fixed order afterwards.
 
-cdef enum:
-    # A dense factor larger than this is taken not to stay in the core's own cache.
-    PREFETCH_FROM_BYTES = 4 << 20
+cdef tuple AS_COLUMN = (..., None)
 
 
 cdef struct Spmm:
@@ -17,6 +15,7 @@ cdef struct Spmm:
     Py_ssize_t span_count, pieces
     Py_ssize_t rows, depth, cols  # of one matrix: rows x depth times depth x cols
     const Columns* columns  # of each span, if there is a shorthand
+    bint row_by_row  # all panels of a row before the next, which reads x in longer stretches
     bint times_vector, gathers_values, writes_directly, adding_pieces
     # Each worker has room for a span's values, and then for its share of a panel of the result.
     Scratch scratch
@@ -49,7 +48,7 @@ def spmm(
     x = describe_panels(
         &job.x, &job.batch, x, transposed,
         even_width(job.cols, size, TILE_VECTORS if area > 1 else ROW_VECTORS),
-        products / max(cnp.PyArray_SIZE(x), 1),
+        0 if area == 1 and is_banded(pattern) else products / max(cnp.PyArray_SIZE(x), 1),
     )
     job.gathers_values = kind >= FLOAT16 or (
         area == 1 and entries > 1 and job.values.entry_stride != size
@@ -65,8 +64,13 @@ def spmm(
     ):
         scatter_product(&job, pattern)
     else:
-        cycles = products * size / VECTOR_BYTES + 2.0 * products / job.cols
-        multiply_rows(&job, pattern, reused, workers_for(cycles + cnp.PyArray_NBYTES(out) / 8.0))
+        cycles = products * (size / <double>VECTOR_BYTES + 1.5 / job.cols)
+        cycles += cnp.PyArray_SIZE(out) * (size / 8.0 + 8.0 / job.cols)
+        multiply_rows(&job, pattern, reused, workers_for(cycles))
+
+
+def spmv(pattern, values, x, out, *, transposed=False):
+    spmm(pattern, values, x[AS_COLUMN], None, out[AS_COLUMN])
 
 
 cdef int multiply_rows(Spmm* job, pattern, bint reused, int workers) except -1:
@@ -82,16 +86,22 @@ cdef int multiply_rows(Spmm* job, pattern, bint reused, int workers) except -1:
     cdef cnp.dtype dtype = compute_dtype(kind)
     cdef Py_ssize_t size = dtype.itemsize, area = rows.height * rows.width
     rows.prefetch_until = 0
-    if choose("prefetch", job.depth * job.x.width * size > PREFETCH_FROM_BYTES):
+    cdef Py_ssize_t row_bytes = (job.x.width if job.x.packed else job.cols) * size
+    if wants_prefetch(job.depth, row_bytes, is_banded(pattern)):
         rows.prefetch_until = max(<Py_ssize_t>pattern.slots - 2 * PREFETCH_AHEAD, 0)
+    job.row_by_row = job.x.count > 1 and choose(
+        "row by row", area == 1 and not job.x.packed and job.depth * row_bytes > CORE_CACHE_BYTES
+    )
+    if not job.times_vector and (job.row_by_row or rows.prefetch_until):
+        rows.order = NULL
     job.columns = NULL
     if job.times_vector and choose("shorthand", reused):
-        # Runs need masked loads, which the baseline lacks.
-        longest_run = VECTOR_BYTES // size if VECTOR_BYTES > 16 else 0
-        job.columns = shorthand_of(view, plan, longest_run).spans.data()
+        # Runs and shifts need masked loads, which the baseline lacks.
+        lanes = VECTOR_BYTES // size if VECTOR_BYTES > 16 else 0
+        job.columns = shorthand_of(view, plan, lanes).spans.data()
     job.gathers_values |= area == 1 and rows.perm.data != NULL
     job.writes_directly = job.scaling.plain and kind < FLOAT16 and (
-        job.out.first.col_stride == size or job.cols == 1
+        (job.out.first.row_stride if job.cols == 1 else job.out.first.col_stride) == size
     )
 
     job.gathered_size = ceil_div(plan.most_entries * area, 16) * 16 if job.gathers_values else 0
@@ -144,7 +154,9 @@ cdef void multiply_span(
     cdef Rows rows = job.whole
     cdef int64_t[2] piece_ptr = [span.start, span.stop]
     rows.ptr = rows.ptr + span.row if span.piece < 0 else piece_ptr
-    rows.order, rows.count = rows.order + span.row, span.rows
+    rows.count = span.rows
+    if rows.order:
+        rows.order += span.row
     cdef const Number* values = span_values(job, shared, span, &rows, scratch)
     cdef const Number* x = <Number*>first_panel(&job.x, &job.batch, shared, span.matrix)
     x -= span.matrix * job.depth * rows.x_step  # the columns are folded
@@ -152,33 +164,38 @@ cdef void multiply_span(
     cdef Matrix addend = span_corner(job, &job.addend, shared, span)
 
     cdef Columns columns = job.columns[number] if job.columns else Columns(PLAIN, 0, NULL)
-    cdef Py_ssize_t panel, col
-    for panel in range(job.x.count):
-        col = panel * job.x.width
-        rows.x, rows.cols = x + panel * job.x.panel_step, min(job.x.width, job.cols - col)
-        if span.piece >= 0:
-            rows.y = partial_at(job, shared, span.piece, <Number*>job.partials) + col
-            rows.y_step = job.cols
-        elif job.writes_directly:
-            rows.y = from_corner(out, 0, col).data
-            rows.y_step = out.row_stride // <Py_ssize_t>sizeof(Number)
-        else:
-            rows.y, rows.y_step = scratch + job.gathered_size, job.x.width
+    cdef Py_ssize_t panel, col, left = span.rows
+    while left:
+        rows.count = 1 if job.row_by_row else left
+        for panel in range(job.x.count):
+            col = panel * job.x.width
+            rows.x, rows.cols = x + panel * job.x.panel_step, min(job.x.width, job.cols - col)
+            if span.piece >= 0:
+                rows.y = partial_at(job, shared, span.piece, <Number*>job.partials) + col
+                rows.y_step = job.cols
+            elif job.writes_directly:
+                rows.y = from_corner(out, 0, col).data
+                rows.y_step = out.row_stride // <Py_ssize_t>sizeof(Number)
+            else:
+                rows.y, rows.y_step = scratch + job.gathered_size, job.x.width
 
-        if rows.height * rows.width > 1:
-            block_rows(&rows, values)
-        elif job.times_vector:
-            vector_rows(&rows, values, columns)
-        elif rows.idx.wide:
-            scalar_rows(&rows, values, <const int64_t*>rows.idx.data)
-        else:
-            scalar_rows(&rows, values, <const int32_t*>rows.idx.data)
+            if rows.height * rows.width > 1:
+                block_rows(&rows, values)
+            elif job.times_vector:
+                vector_rows(&rows, values, columns)
+            elif rows.idx.wide:
+                scalar_rows(&rows, values, <const int64_t*>rows.idx.data)
+            else:
+                scalar_rows(&rows, values, <const int32_t*>rows.idx.data)
 
-        if span.piece < 0 and not job.writes_directly:
-            finish(
-                from_corner(out, 0, col), from_corner(addend, 0, col), &job.scaling,
-                <Number*>rows.y, rows.y_step, span.rows * rows.height, rows.cols,
-            )
+            if span.piece < 0 and not job.writes_directly:
+                finish(
+                    from_corner(out, 0, col), from_corner(addend, 0, col), &job.scaling,
+                    <Number*>rows.y, rows.y_step, rows.count * rows.height, rows.cols,
+                )
+        left, rows.ptr = left - rows.count, rows.ptr + rows.count
+        out = from_corner(out, rows.count * rows.height, 0)
+        addend = from_corner(addend, rows.count * rows.height, 0)
 
 
 cdef inline const Number* span_values(

@@ -27,8 +27,16 @@ cdef extern from "<pthread.h>" nogil:
     int sched_yield()
 
 cdef extern from * nogil:
-    "static thread_local int openmp_threads = 0;"
+    """
+    static thread_local int openmp_threads = 0;
+    #ifdef __x86_64__
+    #define relax() __builtin_ia32_pause()
+    #else
+    #define relax() ((void)0)
+    #endif
+    """
     int openmp_threads
+    void relax()
 
 cpdef enum:
     MAX_THREADS = 256
@@ -156,7 +164,7 @@ cdef void work_with_pool(Region* region) noexcept nogil:
     work(region, 0)
     for worker in range(1, region.workers):
         if not change(&pool[worker], OFFERED, IDLE):
-            while pool[worker].state.load() == WORKING:
+            while not leaves(&pool[worker], WORKING):
                 sched_yield()
 
 
@@ -184,12 +192,24 @@ cdef void serve(void* argument) noexcept nogil:
         if change(worker, OFFERED, WORKING):
             work(worker.region, worker - &pool[0])
             worker.state.store(IDLE)
+        elif leaves(worker, IDLE):
+            continue
         elif now() < bedtime or not change(worker, IDLE, ASLEEP):
             sched_yield()
             continue
         else:
             PyThread_acquire_lock(worker.alarm, WAIT_LOCK)
         bedtime = now() + SPIN_NANOSECONDS
+
+
+cdef inline bint leaves(Worker* worker, int state) noexcept nogil:
+    """Watch for some microseconds, which notices a change sooner than a system call would."""
+    cdef int _
+    for _ in range(256):
+        if worker.state.load() != state:
+            return True
+        relax()
+    return False
 
 
 cdef inline bint change(Worker* worker, int before, int after) noexcept nogil:

@@ -2,6 +2,7 @@
 
 cdef enum:
     RUN = 256  # numbers converted at a time on the stack
+    MOST_LANES = 16
 
 
 # What becomes of a product on its way out: alpha * product + beta * addend.
@@ -67,21 +68,56 @@ cdef inline uint16_t to_bfloat16(float number) noexcept nogil:
     return 0x7FC0 if number != number else (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
 
 
+cdef inline void copy_run(
+    Number* target, Py_ssize_t target_step, const Number* source, Py_ssize_t source_step,
+    Py_ssize_t count,
+) noexcept nogil:
+    cdef vec[Number] part
+    cdef Py_ssize_t i, lanes = VECTOR_BYTES // sizeof(Number)
+    if target_step != 1 or source_step != 1 or count < lanes:
+        for i in range(count):
+            target[i * target_step] = source[i * source_step]
+        return
+    for i in range(ceil_div(count, lanes)):
+        part.load(source + min(i * lanes, count - lanes))
+        part.store(target + min(i * lanes, count - lanes))
+
+
+cdef inline void read_halves(
+    float* target, const uint16_t* source, Py_ssize_t step, Kind kind, Py_ssize_t count
+) noexcept nogil:
+    cdef Py_ssize_t i
+    if kind == FLOAT16:
+        for i in range(count):
+            target[i] = from_float16(source[i * step])
+    else:
+        for i in range(count):
+            target[i] = float_from_bits(<uint32_t>source[i * step] << 16)
+
+
+cdef inline void write_halves(
+    uint16_t* target, Py_ssize_t step, Kind kind, const float* source, Py_ssize_t count
+) noexcept nogil:
+    cdef Py_ssize_t i
+    if kind == FLOAT16:
+        for i in range(count):
+            target[i * step] = to_float16(source[i])
+    else:
+        for i in range(count):
+            target[i * step] = to_bfloat16(source[i])
+
+
 cdef inline void read_run(
     Number* target, const char* source, Py_ssize_t stride, Kind kind, Py_ssize_t count
 ) noexcept nogil:
-    cdef Py_ssize_t i, step = stride // 2
+    cdef Py_ssize_t i
     if kind < FLOAT16:
-        step = stride // <Py_ssize_t>sizeof(Number)
-        for i in range(count):
-            target[i] = (<const Number*>source)[i * step]
+        copy_run(target, 1, <const Number*>source, stride // <Py_ssize_t>sizeof(Number), count)
     elif Number is float:
-        if kind == FLOAT16:
-            for i in range(count):
-                target[i] = from_float16((<const uint16_t*>source)[i * step])
+        if stride == 2:  # only a constant step is vectorised
+            read_halves(target, <const uint16_t*>source, 1, kind, count)
         else:
-            for i in range(count):
-                target[i] = float_from_bits(<uint32_t>(<const uint16_t*>source)[i * step] << 16)
+            read_halves(target, <const uint16_t*>source, stride // 2, kind, count)
     elif Number is uint64_t:
         for i in range(count):
             if kind == INT32:
@@ -95,18 +131,14 @@ cdef inline void read_run(
 cdef inline void write_run(
     char* target, Py_ssize_t stride, Kind kind, const Number* source, Py_ssize_t count
 ) noexcept nogil:
-    cdef Py_ssize_t i, step = stride // 2
+    cdef Py_ssize_t i
     if kind < FLOAT16:
-        step = stride // <Py_ssize_t>sizeof(Number)
-        for i in range(count):
-            (<Number*>target)[i * step] = source[i]
+        copy_run(<Number*>target, stride // <Py_ssize_t>sizeof(Number), source, 1, count)
     elif Number is float:
-        if kind == FLOAT16:
-            for i in range(count):
-                (<uint16_t*>target)[i * step] = to_float16(source[i])
+        if stride == 2:
+            write_halves(<uint16_t*>target, 1, kind, source, count)
         else:
-            for i in range(count):
-                (<uint16_t*>target)[i * step] = to_bfloat16(source[i])
+            write_halves(<uint16_t*>target, stride // 2, kind, source, count)
     elif Number is uint64_t:
         for i in range(count):
             if kind == INT32:
@@ -122,7 +154,7 @@ cdef void transpose(
     Py_ssize_t rows, Py_ssize_t cols,
 ) noexcept nogil:
     """``target[j, i] = source[i, j]``. Whole cache lines move at a time on both sides."""
-    cdef vec[Number] square[16]
+    cdef vec[Number] square[MOST_LANES]
     cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(Number), line = CACHE_LINE // sizeof(Number)
     cdef Py_ssize_t whole_rows = rows - rows % lanes, whole_cols = cols - cols % lanes
     cdef Py_ssize_t band = 0, i, j, k
@@ -212,5 +244,8 @@ cdef inline void scale_row(
         start = run * RUN
         length = min(count - start, <Py_ssize_t>RUN)
         read_run(terms, from_corner(addend, 0, start).data, addend.col_stride, addend.kind, length)
+        if beta != 1:
+            for i in range(length):
+                terms[i] = times(beta, terms[i])
         for i in range(length):
-            row[start + i] += terms[i] if beta == 1 else times(beta, terms[i])
+            row[start + i] += terms[i]

@@ -101,14 +101,16 @@ template <class T> struct vec {
   }
 
   // Lane i becomes the sum of the lanes of rows[i]. There are `lanes` rows, which are spoilt.
-  template <int step = lanes / 2> CYTHON_INLINE void sum_each(vec* rows) {
-    if constexpr (step == 0) v = rows[0].v;
+  // The shuffles across halves of a register are the slow ones, so they come last, when few are left.
+  template <int step = 1> CYTHON_INLINE void sum_each(vec* rows) {
+    if constexpr (step == lanes) v = rows[0].v;
     else {
-      for (int i = 0; i < step; i++) {
+#pragma GCC unroll 8
+      for (int i = 0; i < lanes; i += 2 * step) {
         Raw a = rows[i].v, b = rows[i + step].v;
         rows[i].v = blend<step * parts>(a, b) + swap<step * parts>(blend<step * parts>(b, a));
       }
-      sum_each<step / 2>(rows);
+      sum_each<2 * step>(rows);
     }
   }
 
@@ -155,6 +157,7 @@ template <class T> struct vec {
   // Transpose the square of `lanes` registers that starts at this one.
   template <int step = lanes / 2> CYTHON_INLINE void transpose() {
     if constexpr (step > 0) {
+#pragma GCC unroll 16
       for (int i = 0; i < lanes; i++)
         if (!(i & step)) {
           Raw a = this[i].v, b = this[i + step].v;

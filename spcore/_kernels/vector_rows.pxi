@@ -1,4 +1,5 @@
-# Rows of single entries times a vector, in each spelling of their columns.
+# Rows of single entries times a vector, in each spelling of their columns. Both the vector and
+# the result are contiguous.
 
 ctypedef fused Column:
     uint16_t
@@ -12,6 +13,8 @@ cdef void vector_rows(const Rows* rows, const Number* values, Columns columns) n
         runs_times_vector(rows, values, <const uint32_t*>columns.code, x)
     elif columns.spelling == OFFSETS:
         entries_times_vector(rows, values, <const uint16_t*>columns.code, x)
+    elif columns.spelling == SHIFTS:
+        shifts_times_vector(rows, values, <const int32_t*>columns.code, x)
     elif rows.idx.wide:
         entries_times_vector(rows, values, <const int64_t*>rows.idx.data, x)
     else:
@@ -21,34 +24,82 @@ cdef void vector_rows(const Rows* rows, const Number* values, Columns columns) n
 cdef void entries_times_vector(
     const Rows* rows, const Number* values, const Column* idx, const Number* x
 ) noexcept nogil:
-    cdef vec[Number] sums, part, x_part
-    cdef Number even, odd
-    cdef Py_ssize_t i, row, entry, stop, lanes = VECTOR_BYTES // sizeof(Number)
+    cdef const int64_t* ptr = rows.ptr
+    cdef Number* y = <Number*>rows.y
+    cdef Py_ssize_t i, row
     for i in range(rows.count):
         row = rows.order[i]
-        entry, stop = rows.ptr[row], rows.ptr[row + 1]
-        even = odd = 0
-        if stop - entry >= 2 * lanes:
-            sums.zero()
-            while entry + lanes <= stop:
-                part.load(values + entry)
-                x_part.gather(x, idx + entry)
-                sums.add_product(part, x_part)
-                entry += lanes
-            even = sums.sum()
-        while entry + 2 <= stop:
-            even += times(values[entry], x[idx[entry]])
-            odd += times(values[entry + 1], x[idx[entry + 1]])
-            entry += 2
-        if entry < stop:
-            even += times(values[entry], x[idx[entry]])
-        (<Number*>rows.y)[row * rows.y_step] = even + odd
+        y[row] = row_times_vector(values + ptr[row], idx + ptr[row], ptr[row + 1] - ptr[row], x)
+
+
+cdef inline Number row_times_vector(
+    const Number* values, const Column* idx, Py_ssize_t length, const Number* x
+) noexcept nogil:
+    cdef vec[Number] sums, part, x_part
+    cdef Py_ssize_t i, lanes = VECTOR_BYTES // sizeof(Number)
+    cdef Number halves[2]
+    halves[0] = halves[1] = 0
+    if length >= lanes:
+        sums.zero()
+        while length >= lanes:
+            part.load(values)
+            x_part.gather(x, idx)
+            sums.add_product(part, x_part)
+            values, idx, length = values + lanes, idx + lanes, length - lanes
+        halves[1] = sums.sum()
+    for i in range(lanes - 1):
+        if i == length:
+            break
+        halves[i % 2] += times(values[i], x[idx[i]])
+    return halves[0] + halves[1]
+
+
+cdef void shifts_times_vector(
+    const Rows* rows, const Number* values, const int32_t* code, const Number* x
+) noexcept nogil:
+    """Down a stretch, each column moves on by one, so a lane per row reads x in sequence."""
+    cdef Number* y = <Number*>rows.y
+    cdef Py_ssize_t i, down, height, length, left = rows.count
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(Number)
+    values += rows.ptr[0]
+    while left:
+        height, length, code = code[0], code[1], code + 2
+        if height >= lanes:
+            for i in range(ceil_div(height, lanes)):
+                down = min(i * lanes, height - lanes)
+                shifted_rows(values + down * length, code, length, x + down, y + down)
+        else:
+            for down in range(height):
+                y[down] = row_times_vector(values + down * length, code, length, x + down)
+        values, code, y, left = values + height * length, code + length, y + height, left - height
+
+
+cdef inline void shifted_rows(
+    const Number* values, const int32_t* idx, Py_ssize_t length, const Number* x, Number* y
+) noexcept nogil:
+    cdef vec[Number] square[MOST_LANES]
+    cdef vec[Number] sums, x_part
+    cdef Prefix prefix
+    cdef Py_ssize_t i, done = 0, lanes = VECTOR_BYTES // sizeof(Number)
+    sums.zero()
+    while done < length:
+        prefetch_row(values + done * lanes + 512, min(length - done, lanes))
+        prefix.set(min(length - done, lanes) * sizeof(Number))
+        for i in range(lanes):
+            square[i].load_first(values + i * length + done, prefix)
+        square[0].transpose()
+        for i in range(lanes):
+            if done + i < length:
+                x_part.load(x + idx[done + i])
+                sums.add_product(square[i], x_part)
+        done += lanes
+    sums.store(y)
 
 
 cdef void runs_times_vector(
     const Rows* rows, const Number* values, const uint32_t* code, const Number* x
 ) noexcept nogil:
-    cdef Prefix prefixes[17]
+    cdef Prefix prefixes[MOST_LANES + 1]
     cdef vec[Number] even, odd
     cdef const uint32_t* end
     cdef const Number* value
@@ -68,7 +119,7 @@ cdef void runs_times_vector(
             add_run(&even, value, x, code[0], prefixes)
         code = end
         even.add(odd)
-        (<Number*>rows.y)[row * rows.y_step] = even.sum()
+        (<Number*>rows.y)[row] = even.sum()
 
 
 cdef inline const Number* add_run(

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from spcore._array import SparseArray
 from spcore._dense import (
     Array,
@@ -30,14 +28,7 @@ from spcore._ops.layouts import (
 )
 from spcore._ops.output import can_write_directly, check_out
 from spcore._ops.sparse_product import sparse_product
-from spcore._primitives.base import values_shape
-from spcore._primitives.products import sddmm, spmm
-
-# A vector is a column on the right of the sparse operand, and a row on its left.
-_VECTOR_KEYS = {
-    False: (np.s_[..., None], np.s_[..., 0]),
-    True: (np.s_[..., None, :], np.s_[..., 0, :]),
-}
+from spcore._primitives.products import sddmm, spmm, spmv
 
 
 @order_blind_operation
@@ -67,8 +58,7 @@ def matmul(a: Any, b: Any, *, out: Array = None) -> Any:
         A = ready_to_broadcast(A, x.shape[:-2])
     values, x = unify(A._values, x, autocast=True)
     if x.ndim == 1:
-        widen, narrow = _VECTOR_KEYS[transposed]
-        return spmm(A._pattern, values, x[widen], None, transposed=transposed)[narrow]
+        return spmv(A._pattern, values, x, transposed=transposed)
     return spmm(A._pattern, values, x, None, transposed=transposed)
 
 
@@ -120,17 +110,17 @@ def sampled_addmm(
     require_sparse(input, "input")
     alpha, beta = as_scalar(alpha, "alpha"), as_scalar(beta, "beta")
     mat1, mat2 = _as_matrix(mat1, "mat1"), _as_matrix(mat2, "mat2")
-    input = ready_to_broadcast(input, mat1.shape[:-2], mat2.shape[:-2])
-    pattern = merged(input.pattern)
-    batch = broadcast_shapes(input.shape[:-2], mat1.shape[:-2], mat2.shape[:-2])
-    if beta == 0:
-        mat1, addend = stretch(mat1, (*batch, *mat1.shape[-2:])), input.values
-    else:
-        addend = merge(input).values
+    if 1 in input._pattern.batch:
+        input = ready_to_broadcast(input, mat1.shape[:-2], mat2.shape[:-2])
+    pattern = merged(input._pattern)
+    addend = input._values if beta == 0 or pattern is input._pattern else merge(input)._values
+    if beta == 0 and addend.ndim > len(pattern.entry_shape):  # its batch axes still count
+        batch = broadcast_shapes(input.shape[:-2], mat1.shape[:-2])
+        mat1 = stretch(mat1, (*batch, *mat1.shape[-2:]))
     left, right, addend = _unify_terms(mat1, mat2, addend, alpha, beta)
     if alpha == 0:
-        sddmm.shape(pattern, mat1, mat2, None)
-        return SparseArray(pattern, _scaled(addend, beta, left, values_shape(pattern, batch)))
+        shape = sddmm.shape(pattern, mat1, mat2, addend)
+        return SparseArray(pattern, _scaled(addend, beta, left, shape))
     return SparseArray(pattern, sddmm(pattern, left, right, addend, alpha=alpha, beta=beta))
 
 
@@ -146,6 +136,11 @@ def _sparse_first(a: Any, b: Any) -> tuple[SparseArray, Array, bool]:
     return A, x, transposed
 
 
+def _widen(x: Array, axis: int) -> Array:
+    """A vector as a column (-1) for the right of a sparse operand, or a row (-2) for its left."""
+    return x[..., None] if axis == -1 else x[..., None, :]
+
+
 def _addmm(
     A: SparseArray,
     x: Array,
@@ -156,10 +151,10 @@ def _addmm(
     out: Array | None,
 ) -> Array:
     is_vector = x.ndim == 1
-    widen, narrow = _VECTOR_KEYS[transposed] if is_vector else (..., ...)
-    x = x[widen]
-    if input is not None and input.ndim:
-        input = input[widen]
+    axis = -2 if transposed else -1
+    if is_vector:
+        x = _widen(x, axis)
+        input = input if input is None or input.ndim == 0 else _widen(input, axis)
     shape = spmm.shape(A.pattern, A.values, x, input, transposed=transposed)
     A = ready_to_broadcast(A, shape[:-2])
     if beta == 0 and input is not None:
@@ -169,7 +164,7 @@ def _addmm(
     target = None
     if out is not None:
         check_out(out, (*shape[:-2], A.pattern.shape[0]) if is_vector else shape, like=values)
-        target = out[widen]
+        target = _widen(out, axis) if is_vector else out
     direct = alpha != 0 and target is not None and can_write_directly(target, addend, values, x)
     if alpha == 0:
         result = _scaled(addend, beta, values, shape)
@@ -177,7 +172,7 @@ def _addmm(
         options = {"alpha": alpha, "beta": beta, "transposed": transposed}
         result = spmm(A.pattern, values, x, addend, out=target if direct else None, **options)
     if target is None:
-        return result[narrow] if is_vector else result
+        return result.squeeze(axis) if is_vector else result
     if not direct:
         target[...] = result
     return out

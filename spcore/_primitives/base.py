@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeAlias
 
 import numpy as np
 
-from spcore._dense import Array, DType, Shape, is_tensor, torch_support
-from spcore._pattern import IndexMap, Pattern
-from spcore._pattern.product import Product
-
-Structure: TypeAlias = Pattern | IndexMap | Product
+from spcore._dense import Array, DType, Shape
+from spcore._pattern import Pattern
+from spcore._primitives.dispatch import Dispatcher
 
 PRIMITIVES: list[Primitive] = []
 
 
-class Primitive:
+class Primitive(Dispatcher):
     """A decorator that turns a shape rule into the primitive of that name.
 
     The rule takes a structure (such as a pattern or an index map), the operands, and options by
@@ -36,20 +33,6 @@ class Primitive:
         self.operands = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD][1:]
         self.__doc__ = shape_rule.__doc__
         PRIMITIVES.append(self)
-
-    def __call__(
-        self, structure: Structure, *operands: Array, out: Array = None, **options: Any
-    ) -> Array:
-        """The result, in the operands' library and dtype. ``out`` is not for tensors."""
-        first = operands[0]
-        if type(first) is not np.ndarray and is_tensor(first):
-            return torch_support().apply(self, structure, operands, options)
-        shape = self.shape(structure, *operands, **options)
-        if out is None:
-            out = structure.backend.empty(shape, first.dtype if self.dtype is None else self.dtype)
-        if structure.device != "meta" and out.size:
-            getattr(structure.backend, self.name)(structure, *operands, out, **options)
-        return out
 
 
 def shared_axes(entry_shape: Shape, values: Array) -> Shape:

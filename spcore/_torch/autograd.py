@@ -54,6 +54,7 @@ class Call:
 
 
 RULES: dict[Primitive, Rule] = {}
+VECTOR = object()
 
 
 def derivative(
@@ -74,8 +75,8 @@ def derivative(
     reads
         For an operand's name, the operands (or ``"result"``) that its gradient reads.
     on
-        Given the structure, says for each operand what its values lie on, or None if it is a
-        dense matrix. With it, ``vmap`` is one call; without it, a loop.
+        Given the structure, says for each operand what its values lie on, or None for a dense
+        matrix, or ``VECTOR``. With it, ``vmap`` is one call; without it, a loop.
     is_linear
         Given the options, says that with them no gradient reads anything.
     """
@@ -216,8 +217,8 @@ def _aligned(
     """The operands with the first axis of each mapped one in front of all batch axes."""
 
     def batch_rank(x: Tensor, is_mapped: bool, base: Any) -> int:
-        if base is None:
-            return x.ndim - is_mapped - 2
+        if base is None or base is VECTOR:
+            return x.ndim - is_mapped - (2 if base is None else 1)
         if isinstance(base, Pattern):
             return x.ndim - is_mapped - len(base.entry_shape) + len(base.form.own)
         return x.ndim - is_mapped - len(base.source)

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from spcore._dense import Scalar, Shape
 from spcore._pattern import Pattern
-from spcore._primitives.products import sddmm, spmm
-from spcore._torch.autograd import Gradients, Wanted, derivative
+from spcore._primitives.products import sddmm, spmm, spmv
+from spcore._torch.autograd import VECTOR, Gradients, Wanted, derivative
 
 
 @derivative(spmm, reads={"values": ["x"], "x": ["values"]}, on=lambda P: (P, None, None))
@@ -35,6 +35,24 @@ def spmm_gradients(
     if wanted[1]:
         to_x = spmm(P.T, adjoint_values(P, values), grad, None, alpha=alpha, transposed=transposed)
     return to_values, to_x, _scaled(grad, beta) if wanted[2] else None
+
+
+@derivative(spmv, reads={"values": ["x"], "x": ["values"]}, on=lambda P: (P, VECTOR))
+def spmv_gradients(
+    P: Pattern,
+    grad: Tensor,
+    wanted: Wanted,
+    values: Tensor,
+    x: Tensor,
+    result: Tensor,
+    *,
+    transposed: bool = False,
+) -> Gradients:
+    """As for ``spmm``, with one column."""
+    return (
+        masked_outer(P, grad[..., None], x[..., None], values.shape) if wanted[0] else None,
+        spmv(P.T, adjoint_values(P, values), grad) if wanted[1] else None,
+    )
 
 
 @derivative(sddmm, reads={"left": ["right"], "right": ["left"]}, on=lambda P: (None, None, P))
