@@ -4,8 +4,8 @@ cdef enum:
     PACK_ROWS = 128  # per task
     # Packing pays for itself once each row is read about this many times.
     PACK_FROM_REUSE = 48
-    # What a dense factor can count on keeping in a core's own cache, and in the shared one.
-    CORE_CACHE_BYTES = 384 << 10
+    # What a dense factor can count on keeping close to a core, and in the shared cache.
+    NEAR_CACHE_BYTES = 2 << 20
     SHARED_CACHE_BYTES = 12 << 20
 
 
@@ -24,7 +24,8 @@ cdef struct Packing:
 
 
 cdef cnp.ndarray describe_panels(
-    Panels* panels, Batch* batch, cnp.ndarray x, bint transposed, Py_ssize_t width, double reuse
+    Panels* panels, Batch* batch, cnp.ndarray x, bint transposed, Py_ssize_t width, double reuse,
+    bint banded,
 ):
     """Describe ``x`` or its transpose, packed if it must be or if that pays for ``reuse``.
 
@@ -47,14 +48,20 @@ cdef cnp.ndarray describe_panels(
         readable &= first.row_stride == size
     cdef Py_ssize_t alignment = min(padded_bytes(width * size), <Py_ssize_t>CACHE_LINE)
     cdef bint tidy = panels.count == 1 and (<size_t>first.data | first.row_stride) % alignment == 0
+    # A band stays in the cache as it is, unless its rows compete for the same few sets.
+    tidy |= banded and first.row_stride % 512 != 0
     cdef bint pays = not tidy and reuse >= PACK_FROM_REUSE and rows * cols * size >= 8192
     panels.packed = not readable or choose("pack", pays)
     return pack(panels, batch, x.swapaxes(-1, -2) if transposed else x) if panels.packed else x
 
 
-cdef bint wants_prefetch(Py_ssize_t rows, Py_ssize_t row_bytes, bint banded) except -1:
-    """Short rows repay the extra instructions only when they come from main memory."""
-    cdef Py_ssize_t cache = CORE_CACHE_BYTES if row_bytes >= 2 * CACHE_LINE else SHARED_CACHE_BYTES
+cdef bint wants_prefetch(
+    Py_ssize_t rows, Py_ssize_t row_bytes, bint banded, bint reused=False
+) except -1:
+    """The longer the rows and the more they are read, the nearer a cache it pays to fetch from."""
+    cdef Py_ssize_t cache = NEAR_CACHE_BYTES if row_bytes >= 2 * CACHE_LINE else SHARED_CACHE_BYTES
+    if reused and row_bytes >= 4 * CACHE_LINE:
+        cache = 64 << 10
     return choose("prefetch", not banded and rows * row_bytes > cache)
 
 

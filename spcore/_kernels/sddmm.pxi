@@ -39,20 +39,21 @@ def sddmm(
 
     cdef double products = <double>cnp.PyArray_SIZE(out) * job.depth
     cdef bint banded = job.height * job.width == 1 and is_banded(pattern)
-    cdef double reuse = 0 if banded else products / max(cnp.PyArray_SIZE(right), 1)
+    cdef double reuse = products / max(cnp.PyArray_SIZE(right), 1)
     job.as_tiles = job.depth == 0 or choose(
         "tiles", job.width > 1 and 2 * job.width * size > VECTOR_BYTES
     )
     # The factor that follows the stored order is read in sequence, and gains nothing from packing.
     cdef bint by_columns = pattern.transposed
     left = describe_panels(
-        &job.left, &job.batch, left, False, job.depth, reuse * (by_columns and not job.as_tiles)
+        &job.left, &job.batch, left, False, job.depth, reuse * (by_columns and not job.as_tiles),
+        banded,
     )
     if job.as_tiles:
-        right = describe_panels(&job.right, &job.batch, right, False, job.width, reuse)
+        right = describe_panels(&job.right, &job.batch, right, False, job.width, reuse, banded)
     else:
         reuse *= not by_columns
-        right = describe_panels(&job.right, &job.batch, right, True, job.depth, reuse)
+        right = describe_panels(&job.right, &job.batch, right, True, job.depth, reuse, banded)
     job.prefetches = wants_prefetch(job.rows if by_columns else job.cols, job.depth * size, banded)
     job.by_columns = by_columns
     job.in_order = job.height * job.width == 1 and (pattern.T if by_columns else pattern).in_row_order

@@ -45,10 +45,11 @@ def spmm(
         flip(&job.out.first)
     describe_scaling(&job.scaling, alpha, beta, addend, kind)
     cdef double products = <double>job.batch.shared_count * entries * area * job.cols
+    cdef bint banded = area == 1 and job.cols > 1 and is_banded(pattern)
     x = describe_panels(
         &job.x, &job.batch, x, transposed,
         even_width(job.cols, size, TILE_VECTORS if area > 1 else ROW_VECTORS),
-        0 if area == 1 and is_banded(pattern) else products / max(cnp.PyArray_SIZE(x), 1),
+        products / max(cnp.PyArray_SIZE(x), 1), banded,
     )
     job.gathers_values = kind >= FLOAT16 or (
         area == 1 and entries > 1 and job.values.entry_stride != size
@@ -66,14 +67,14 @@ def spmm(
     else:
         cycles = products * (size / <double>VECTOR_BYTES + 1.5 / job.cols)
         cycles += cnp.PyArray_SIZE(out) * (size / 8.0 + 8.0 / job.cols)
-        multiply_rows(&job, pattern, reused, workers_for(cycles))
+        multiply_rows(&job, pattern, reused, banded, workers_for(cycles))
 
 
 def spmv(pattern, values, x, out, *, transposed=False):
     spmm(pattern, values, x[AS_COLUMN], None, out[AS_COLUMN])
 
 
-cdef int multiply_rows(Spmm* job, pattern, bint reused, int workers) except -1:
+cdef int multiply_rows(Spmm* job, pattern, bint reused, bint banded, int workers) except -1:
     view = pattern.row_view
     cdef Plan plan = plan_rows(view, pattern)
     job.spans, job.span_count = plan.spans.data(), plan.spans.size()
@@ -87,10 +88,10 @@ cdef int multiply_rows(Spmm* job, pattern, bint reused, int workers) except -1:
     cdef Py_ssize_t size = dtype.itemsize, area = rows.height * rows.width
     rows.prefetch_until = 0
     cdef Py_ssize_t row_bytes = (job.x.width if job.x.packed else job.cols) * size
-    if wants_prefetch(job.depth, row_bytes, is_banded(pattern)):
+    if not job.times_vector and wants_prefetch(job.depth, row_bytes, banded, job.x.packed):
         rows.prefetch_until = max(<Py_ssize_t>pattern.slots - 2 * PREFETCH_AHEAD, 0)
     job.row_by_row = job.x.count > 1 and choose(
-        "row by row", area == 1 and not job.x.packed and job.depth * row_bytes > CORE_CACHE_BYTES
+        "row by row", banded and not job.x.packed and job.depth * row_bytes > SHARED_CACHE_BYTES
     )
     if not job.times_vector and (job.row_by_row or rows.prefetch_until):
         rows.order = NULL

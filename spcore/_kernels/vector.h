@@ -80,6 +80,8 @@ template <class T> struct vec {
     gather((const Real*)base, at, Places{});
   }
 
+  CYTHON_INLINE void keep_first(int count) { keep_first(count, Places{}); }
+
   // These touch no memory past the prefix; the other lanes load as zeros.
   CYTHON_INLINE void load_first(const T* p, const Prefix& prefix) { v = (Raw)prefix.load(p); }
   CYTHON_INLINE void store_first(T* p, const Prefix& prefix) const {
@@ -173,7 +175,21 @@ template <class T> struct vec {
   // Single loads beat the gather instructions, which are slow on AMD and on patched Intel.
   template <class Index, size_t... i>
   CYTHON_INLINE void gather(const Real* base, const Index* at, std::index_sequence<i...>) {
-    v = Raw{base[size_t(at[i / parts]) * parts + i % parts]...};
+    v = Raw{base[index(at, i / parts) * parts + i % parts]...};
+  }
+  template <class Index> static CYTHON_INLINE size_t index(const Index* at, int i) { return at[i]; }
+#if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
+  // Loads are the limit, so short indices come two at a time.
+  static CYTHON_INLINE size_t index(const uint16_t* at, int i) {
+    if (lanes < 2) return at[i];
+    uint32_t pair;
+    std::memcpy(&pair, at + i / 2 * 2, 4);
+    return i % 2 ? pair >> 16 : pair & 0xFFFF;
+  }
+#endif
+  template <size_t... i> CYTHON_INLINE void keep_first(int count, std::index_sequence<i...>) {
+    using Integers = decltype(v < v);
+    v = (Raw)((Integers)v & (Integers{i / parts...} < count));
   }
 
   // Place i takes place i ^ bit of a; or place i of b where i has that bit, and else of a.

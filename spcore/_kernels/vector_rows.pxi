@@ -38,15 +38,22 @@ cdef inline Number row_times_vector(
     cdef vec[Number] sums, part, x_part
     cdef Py_ssize_t i, lanes = VECTOR_BYTES // sizeof(Number)
     cdef Number halves[2]
-    halves[0] = halves[1] = 0
     if length >= lanes:
+        # The entries that fill no vector come first, which costs no branch.
+        i = ((length - 1) & (lanes - 1)) + 1
+        part.load(values)
+        x_part.gather(x, idx)
+        part.keep_first(i)
+        x_part.keep_first(i)
         sums.zero()
-        while length >= lanes:
-            part.load(values)
-            x_part.gather(x, idx)
+        sums.add_product(part, x_part)
+        while i < length:
+            part.load(values + i)
+            x_part.gather(x, idx + i)
             sums.add_product(part, x_part)
-            values, idx, length = values + lanes, idx + lanes, length - lanes
-        halves[1] = sums.sum()
+            i += lanes
+        return sums.sum()
+    halves[0] = halves[1] = 0
     for i in range(lanes - 1):
         if i == length:
             break

@@ -39,6 +39,7 @@ cdef extern from "vector.h" nogil:
         void zero()
         void load(const T* source)
         void load_first(const T* source, Prefix& prefix)
+        void keep_first(int count)
         void gather(const T* base, ...)
         void store(T* target)
         void store_first(T* target, Prefix& prefix)
