@@ -30,7 +30,8 @@ def extension(source):
             "-O3",
             "-g0",
             "-fvisibility=hidden",
-            "-fno-trapping-math", "-fno-wrapv",
+            "-fno-trapping-math",
+            "-fno-wrapv",
         ],
     )
 

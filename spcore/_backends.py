@@ -42,6 +42,9 @@ class Backend(Protocol):
     def expand(self, ptr: Array, dtype: np.dtype) -> Array:
         """For each entry, the number of the segment of ``ptr`` that holds it."""
 
+    def is_canonical(self, ptr: Array | None, major: Array | None, minor: Array) -> bool:
+        """Whether the pairs are sorted and distinct. One of ``ptr`` and ``major`` is given."""
+
     def compress(self, keys: Array, idx: Array, segments: int) -> tuple[Array, Array, Array | None]:
         """Group entries by key, stably: ``(ptr, idx[perm], perm)``; no ``perm`` if none moves."""
 

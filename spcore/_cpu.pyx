@@ -53,6 +53,7 @@ empty = strided.empty
 adopt = indices.adopt
 compress = indices.compress
 expand = indices.expand
+is_canonical = indices.is_canonical
 search = indices.search
 sort_segments = indices.sort_segments
 merge_segments = merge.merge_segments

@@ -168,6 +168,17 @@ def test_a_dense_factor_larger_than_the_cache():
     assert_matches(sp.sampled_addmm(A, y, x.T, beta=0).values, expected)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_nearly_all_rows_are_empty(layout):
+    make = Maker(Case(layout, order="duplicated", batch="shared"))
+    A = make.sparse((100_000, 6), density=0.0005)
+    x = make.dense(6, 3)
+    assert_matches(A @ x, dense(A) @ x)
+    assert_matches(x.T @ A.mT, x.T @ dense(A).mT)
+    assert_matches(A @ x[:, 0], dense(A) @ x[:, 0])
+    assert not (sp.coo([], [], [], (100_000, 6)) @ x).any()
+
+
 def test_int64_indices():
     cols = 2**31 + 5
     A = sp.csr([0, 2, 3], [7, cols - 1, 2**31], [1.0, 2.0, 3.0], (2, cols))

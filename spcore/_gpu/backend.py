@@ -70,6 +70,7 @@ class CudaBackend:
     flag_largest = _on_device(selection.flag_largest, indices=True)
     sift = _on_device(selection.sift, indices=True)
     merge_segments = _on_device(merge.merge_segments, indices=True)
+    is_canonical = _on_device(structure.is_canonical)
     search = _on_device(structure.search, indices=True)
     sort_segments = _on_device(structure.sort_segments, indices=True)
 

@@ -41,7 +41,9 @@ class Tiling(NamedTuple):
     entry_bits: int = 0
 
 
-def spmv(pattern: Pattern, values: Array, x: Array, out: Array, *, transposed: bool = False) -> None:
+def spmv(
+    pattern: Pattern, values: Array, x: Array, out: Array, *, transposed: bool = False
+) -> None:
     spmm(pattern, values, x[..., None], None, out[..., None])
 
 

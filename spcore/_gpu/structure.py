@@ -32,6 +32,17 @@ def expand(ptr: Array, dtype: np.dtype) -> Array:
     return published(cupy.searchsorted(ptr[1:], entries, side="right").astype(dtype, copy=False))
 
 
+def is_canonical(ptr: Array | None, major: Array, minor: Array) -> bool:
+    rises = cupy.ones(len(minor) + 1, bool)
+    rises[1:-1] = minor[1:] > minor[:-1]
+    if ptr is not None:
+        rises[ptr] = True
+    else:
+        rises[1:-1] &= major[1:] >= major[:-1]
+        rises[1:-1] |= major[1:] > major[:-1]
+    return bool(rises.all())
+
+
 def compress(keys: Array, idx: Array, segments: int) -> tuple[Array, Array, Array | None]:
     perm = None
     if (keys[1:] < keys[:-1]).any():

@@ -39,7 +39,7 @@ cdef int find_extremes(
     job.height, job.width = pattern.blocksize
     job.cols, job.dtype = x.shape[x.ndim - 1], ordered_type(x)
     job.largest, job.finds_places = largest, finds_places
-    job.prefetch_until = pattern.slots - PREFETCH_AHEAD if x.nbytes > 4 << 20 else 0
+    job.prefetch_until = pattern.slots - PREFETCH_AHEAD if x.nbytes > NEAR_CACHE_BYTES else 0
     cdef double cycles = pattern.slots * job.height * job.width * (5 + job.cols / 4.0)
     cdef int workers = workers_for(job.batch.shared_count * cycles + out.size / 4.0)
     parallel_for(extremes_task, &job, job.batch.shared_count * job.span_count, workers)

@@ -2,10 +2,10 @@
 
 cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint64_t
-from libcpp.algorithm cimport is_sorted, sort
+from libcpp.algorithm cimport is_sorted
 from libcpp.utility cimport pair
 
-from spcore._kernels.plan cimport share_start
+from spcore._kernels.plan cimport segments_rise, share_start
 from spcore._kernels.strided cimport Index, Indices, ceil_div, index_at, indices_of
 from spcore._kernels.task_runner cimport parallel_for, workers_for
 
@@ -21,6 +21,7 @@ cdef enum:
     CHUNK = 16384
     # Up to this length, counting each index's rank has no branches to miss and beats sorting.
     RANK_UP_TO = 48
+    WIDEST_DIGIT = 11
 
 
 cdef struct Adoption:
@@ -116,6 +117,49 @@ cdef void expand_share(Segments* job, Py_ssize_t share, Index* numbers) noexcept
             numbers[i] = <Index>segment
 
 
+cdef struct Ordering:
+    Segments segments  # without ptr, each share is a chunk of pairs
+    Indices major
+    bint fails
+
+
+def is_canonical(cnp.ndarray ptr, cnp.ndarray major, cnp.ndarray minor):
+    cdef Ordering job
+    if ptr is None:
+        job.segments.ptr, job.segments.count = <int64_t*>NULL, minor.shape[0]
+        job.segments.shares = ceil_div(minor.shape[0], CHUNK)
+    else:
+        job.segments = segments_of(ptr)
+    job.segments.idx, job.major, job.fails = indices_of(minor), indices_of(major), False
+    parallel_for(order_task, &job, job.segments.shares, workers_for(minor.shape[0] / 2.0))
+    return not job.fails
+
+
+cdef void order_task(void* argument, Py_ssize_t share, int worker) noexcept nogil:
+    cdef Ordering* job = <Ordering*>argument
+    cdef Indices minor = job.segments.idx
+    if not job.fails and not (
+        share_rises(job, share, <int64_t*>minor.data) if minor.wide
+        else share_rises(job, share, <int32_t*>minor.data)
+    ):
+        job.fails = True
+
+
+cdef bint share_rises(Ordering* job, Py_ssize_t share, Index* minor) noexcept nogil:
+    cdef Segments* whole = &job.segments
+    if whole.ptr:
+        return segments_rise(
+            whole.ptr, share_start(whole.ptr, whole.count, share, whole.shares),
+            share_start(whole.ptr, whole.count, share + 1, whole.shares), minor,
+        )
+    cdef Index* major = <Index*>job.major.data
+    cdef Index falls = 0
+    cdef Py_ssize_t i
+    for i in range(max(share * CHUNK, 1), min((share + 1) * CHUNK, whole.count)):
+        falls |= not precedes(major[i - 1], minor[i - 1], major[i], minor[i])
+    return not falls
+
+
 def sort_segments(cnp.ndarray ptr, cnp.ndarray idx, cnp.ndarray perm):
     cdef Segments job = segments_of(ptr)
     job.idx, job.perm = indices_of(idx), indices_of(perm)
@@ -126,7 +170,7 @@ def sort_segments(cnp.ndarray ptr, cnp.ndarray idx, cnp.ndarray perm):
         return idx, perm
     cdef int workers = workers_for(20.0 * idx.size)
     new_idx, new_perm = np.empty_like(idx), np.empty_like(idx)
-    cdef cnp.ndarray scratch = np.empty((workers, np.diff(ptr).max(), 2), idx.dtype)
+    cdef cnp.ndarray scratch = np.empty((workers, np.diff(ptr).max(), 4), idx.dtype)
     job.new_idx, job.new_perm = indices_of(new_idx), indices_of(new_perm)
     job.scratch, job.scratch_bytes = scratch.data, scratch.strides[0]
     parallel_for(sort_task, &job, job.shares, workers)
@@ -176,9 +220,41 @@ cdef inline void sort_segment(
         return
     for i in range(length):
         pairs[i].first, pairs[i].second = idx[i], <Index>i
-    sort(pairs, pairs + length)
+    pairs = radix_sort(pairs, pairs + length, length, idx)
     for i in range(length):
         new_idx[i], new_perm[i] = pairs[i].first, <Index>index_at(job.perm, start + pairs[i].second)
+
+
+cdef pair[Index, Index]* radix_sort(
+    pair[Index, Index]* pairs, pair[Index, Index]* spare, Py_ssize_t length, Index* keys
+) noexcept nogil:
+    """Sort pairs stably by their ``keys``, and return which of the two buffers holds them."""
+    cdef Index low = keys[0], high = keys[0]
+    cdef Py_ssize_t i
+    for i in range(length):
+        low, high = min(low, keys[i]), max(high, keys[i])
+    cdef int bits = 1, widest = 6, shift = 0
+    while bits < 63 and <int64_t>(high - low) >> bits:
+        bits += 1
+    while widest < WIDEST_DIGIT and 1 << widest < length:
+        widest += 1
+    cdef int width = ceil_div(bits, ceil_div(bits, widest))
+    cdef Index cursors[1 << WIDEST_DIGIT]
+    cdef Index total, digit, mask = (1 << width) - 1
+    while shift < bits:
+        for i in range(mask + 1):
+            cursors[i] = 0
+        for i in range(length):
+            cursors[(pairs[i].first - low) >> shift & mask] += 1
+        total = 0
+        for i in range(mask + 1):
+            cursors[i], total = total, total + cursors[i]
+        for i in range(length):
+            digit = (pairs[i].first - low) >> shift & mask
+            spare[cursors[digit]] = pairs[i]
+            cursors[digit] += 1
+        pairs, spare, shift = spare, pairs, shift + width
+    return pairs
 
 
 cdef struct Grouping:

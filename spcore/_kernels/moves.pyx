@@ -1,7 +1,7 @@
 """Moving values without arithmetic, and summing segments of them."""
 
 cimport numpy as cnp
-from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from spcore._kernels.plan cimport Plan, Span, plan_entries, share_start
@@ -95,6 +95,12 @@ cdef void exchange_task(void* argument, Py_ssize_t task, int worker) noexcept no
     cdef Matrix dense = matrix_at(&job.dense, &job.batch, task // job.span_count, span.matrix)
     dense = from_corner(dense, -span.matrix * job.rows, -span.matrix * job.cols)
     cdef Py_ssize_t entry, i, j, width = job.width, size = job.itemsize
+    if job.height * width == 1 and not job.row.wide and (size == 4 or size == 8):
+        if size == 4:
+            exchange_entries(job, span, values.data, dense, 4)
+        else:
+            exchange_entries(job, span, values.data, dense, 8)
+        return
     if values.col_stride == dense.col_stride == size:
         width, size = 1, size * width  # a row of a block moves at once
     cdef Matrix block
@@ -110,6 +116,21 @@ cdef void exchange_task(void* argument, Py_ssize_t task, int worker) noexcept no
                     copy_item(from_corner(block, i, j).data, stored, size)
                 else:
                     copy_item(stored, from_corner(block, i, j).data, size)
+
+
+cdef inline void exchange_entries(
+    Exchange* job, Span span, char* values, Matrix dense, const Py_ssize_t size
+) noexcept nogil:
+    """The usual case, in a loop short enough to have many cache misses under way at once."""
+    cdef const int32_t* row = <const int32_t*>job.row.data
+    cdef const int32_t* col = <const int32_t*>job.col.data
+    cdef Py_ssize_t entry, stride = job.values.entry_stride
+    if job.to_dense:
+        for entry in range(span.start, span.stop):
+            memcpy(from_corner(dense, row[entry], col[entry]).data, values + entry * stride, size)
+    else:
+        for entry in range(span.start, span.stop):
+            memcpy(values + entry * stride, from_corner(dense, row[entry], col[entry]).data, size)
 
 
 cdef struct Taking:

@@ -2,6 +2,8 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t
 from libcpp.vector cimport vector
 
+from spcore._kernels.strided cimport Index
+
 
 # One task: some whole rows of one matrix, or one piece of a long row.
 cdef struct Span:
@@ -25,6 +27,19 @@ cdef bint choose(str strategy, bint favoured) except -1
 cdef bint is_banded(pattern) except -1
 cdef Plan plan_rows(view, pattern)
 cdef Plan plan_entries(pattern)
+
+
+cdef inline bint segments_rise(
+    const int64_t* ptr, Py_ssize_t first, Py_ssize_t last, const Index* idx
+) noexcept nogil:
+    """Whether ``idx`` fails to rise only where one of these segments starts."""
+    cdef Py_ssize_t i, falls = 0
+    for i in range(ptr[first] + 1, ptr[last]):
+        falls += idx[i] <= idx[i - 1]
+    for i in range(first + 1, last):
+        if ptr[first] < ptr[i] < ptr[i + 1]:
+            falls -= idx[ptr[i]] <= idx[ptr[i] - 1]
+    return falls == 0
 
 
 cdef inline Py_ssize_t share_start(

@@ -40,9 +40,8 @@ def sddmm(
     cdef double products = <double>cnp.PyArray_SIZE(out) * job.depth
     cdef bint banded = job.height * job.width == 1 and is_banded(pattern)
     cdef double reuse = products / max(cnp.PyArray_SIZE(right), 1)
-    job.as_tiles = job.depth == 0 or choose(
-        "tiles", job.width > 1 and 2 * job.width * size > VECTOR_BYTES
-    )
+    cdef bint tiles_pay = 2 * job.width * size > VECTOR_BYTES or job.depth <= 8 * job.width
+    job.as_tiles = job.depth == 0 or choose("tiles", job.width > 1 and tiles_pay)
     # The factor that follows the stored order is read in sequence, and gains nothing from packing.
     cdef bint by_columns = pattern.transposed
     left = describe_panels(
@@ -56,7 +55,8 @@ def sddmm(
         right = describe_panels(&job.right, &job.batch, right, True, job.depth, reuse, banded)
     job.prefetches = wants_prefetch(job.rows if by_columns else job.cols, job.depth * size, banded)
     job.by_columns = by_columns
-    job.in_order = job.height * job.width == 1 and (pattern.T if by_columns else pattern).in_row_order
+    as_stored = pattern.T if by_columns else pattern
+    job.in_order = job.height * job.width == 1 and as_stored.in_row_order
 
     cdef int workers = workers_for(products * size / VECTOR_BYTES + 4.0 * cnp.PyArray_SIZE(out))
     cdef Py_ssize_t staged = plan.most_entries * job.height * job.width

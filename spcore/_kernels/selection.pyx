@@ -5,7 +5,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 from libcpp.algorithm cimport lower_bound, nth_element
 
-from spcore._kernels.plan cimport share_start
+from spcore._kernels.plan cimport segments_rise, share_start
 from spcore._kernels.strided cimport Index, ceil_div
 from spcore._kernels.task_runner cimport parallel_for, workers_for
 
@@ -192,7 +192,7 @@ cdef inline void sift_chunk(
         else:
             job.new_ptr[i + 1] = count_entries(job, term(&job.origins, i), start, stop, idx)
     if job.new_idx:
-        job.unordered = not rises(job.new_ptr, first, last, <Index*>job.new_idx)
+        job.unordered = not segments_rise(job.new_ptr, first, last, <Index*>job.new_idx)
 
 
 cdef inline Py_ssize_t bisect(
@@ -258,17 +258,6 @@ cdef inline void copy_entries(
                 place = (<Index*>job.following)[place]
                 new_idx[key], places[key] = <Index>(place + new_origin), <Index>entry
             out, entry = out + copies, entry + 1
-
-
-cdef bint rises(const int64_t* ptr, Py_ssize_t first, Py_ssize_t last, Index* idx) noexcept nogil:
-    """Whether ``idx`` fails to rise only where a segment starts."""
-    cdef Py_ssize_t i, falls = 0
-    for i in range(ptr[first] + 1, ptr[last]):
-        falls += idx[i] <= idx[i - 1]
-    for i in range(first + 1, last):
-        if ptr[first] < ptr[i] < ptr[i + 1]:
-            falls -= idx[ptr[i]] <= idx[ptr[i] - 1]
-    return falls == 0
 
 
 ctypedef fused Size:

@@ -1,6 +1,9 @@
 # Sparse times dense. Each task owns some rows of the result; the pieces of a long row each own a
 # partial result, and these are added in a fixed order afterwards.
 
+cdef enum:
+    EMPTY_FROM = 32  # rows per entry
+
 cdef tuple AS_COLUMN = (..., None)
 
 
@@ -34,6 +37,10 @@ def spmm(
     cdef Py_ssize_t area = job.whole.height * job.whole.width
     job.rows, job.depth = pattern.shape
     job.cols = out.shape[out.ndim - 1 - transposed]
+    if addend is None and job.rows > EMPTY_FROM * (entries * job.whole.height + 1024) and (
+        not pattern.batch
+    ):
+        return multiply_occupied_rows(pattern, values, x, out, alpha, transposed)
 
     values, addend = aligned(values), aligned(addend)
     describe_batch(&job.batch, pattern.batch, out, 2, False)
@@ -68,6 +75,20 @@ def spmm(
         cycles = products * (size / <double>VECTOR_BYTES + 1.5 / job.cols)
         cycles += cnp.PyArray_SIZE(out) * (size / 8.0 + 8.0 / job.cols)
         multiply_rows(&job, pattern, reused, banded, workers_for(cycles))
+
+
+cdef multiply_occupied_rows(pattern, values, x, out, alpha, bint transposed):
+    """Where nearly all rows are empty, a view of them all would outweigh the entries."""
+    from spcore._pattern.structure import without_empty_rows
+
+    rows, occupied = without_empty_rows(pattern)
+    if transposed:
+        x, out = x.swapaxes(-1, -2), out.swapaxes(-1, -2)
+    part = empty((*out.shape[:out.ndim - 2], len(rows), out.shape[out.ndim - 1]), out.dtype)
+    if len(rows):
+        spmm(occupied, values, x, None, part, alpha=alpha)
+    out[...] = 0
+    out[..., rows, :] = part
 
 
 def spmv(pattern, values, x, out, *, transposed=False):

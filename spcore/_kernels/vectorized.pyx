@@ -7,7 +7,9 @@ from libc.stdint cimport INT64_MAX, INT64_MIN, UINT64_MAX
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from spcore._kernels.plan cimport Plan, Span, choose, is_banded, plan_entries, plan_rows, share_start
+from spcore._kernels.plan cimport (
+    Plan, Span, choose, is_banded, plan_entries, plan_rows, share_start,
+)
 from spcore._kernels.shorthand cimport *
 from spcore._kernels.strided cimport *
 from spcore._kernels.task_runner cimport parallel_for, workers_for

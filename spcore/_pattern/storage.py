@@ -74,16 +74,8 @@ class Storage:
     @cached_property
     def is_canonical(self) -> bool:
         """Whether the entries are sorted by major then minor, with no duplicates."""
-        xp, minor = self.backend.xp, self.minor
-        with self.backend.current():
-            rises = xp.ones(self.slots + 1, bool)
-            rises[1:-1] = minor[1:] > minor[:-1]
-            if self.ptr is not None:
-                rises[self.ptr] = True
-            else:
-                rises[1:-1] &= self.major[1:] >= self.major[:-1]
-                rises[1:-1] |= self.major[1:] > self.major[:-1]
-            return bool(rises.all())
+        major = self.major if self.ptr is None else None
+        return self.backend.is_canonical(self.ptr, major, self.minor)
 
 
 class MetaStorage:

@@ -94,6 +94,15 @@ def renumbered(pattern: Pattern, row: Array, col: Array, grid: tuple[int, int]) 
     )
 
 
+@derived
+def without_empty_rows(pattern: Pattern) -> tuple[Array, Pattern]:
+    """The rows of a single matrix that store anything, and a pattern for products on just those."""
+    xp, (row, col), height = pattern.backend.xp, pattern.coordinates, pattern.blocksize[0]
+    names, ranks = xp.unique(row, return_inverse=True)
+    rows = (names.astype("int64")[:, None] * height + xp.arange(height)).ravel()
+    return rows, renumbered(pattern, ranks, col, (len(names), pattern.form.grid[1]))
+
+
 def element_coordinates(pattern: Pattern) -> tuple[Array, Array]:
     """The folded row and column of every stored element, in the flat order of the values."""
     row, col = pattern.coordinates
@@ -134,6 +143,8 @@ def _finish(
 
 
 def _reblock(pattern: Pattern, form: Form) -> Step:
+    if (pattern.layout, form.layout) == ("bsr", "csr") and pattern.is_canonical:
+        return _unblock_rows(pattern, form)
     row, col = element_coordinates(pattern)
     if form.blocksize == (1, 1):
         return assemble(form, row, col, pattern.entry_shape)
@@ -145,6 +156,27 @@ def _reblock(pattern: Pattern, form: Form) -> Step:
         result.entry_shape, pattern.entry_shape, places, repeats=pattern.has_duplicates
     )
     return Step(result, reading.T)
+
+
+def _unblock_rows(pattern: Pattern, form: Form) -> Step:
+    """Sorted block rows need no sorting, and each row of a block moves as one item."""
+    backend, (height, width), view = pattern.backend, pattern.blocksize, pattern.row_view
+    xp, dtype = backend.xp, index_dtype(*form.extent, pattern.slots * height * width)
+    ptr = xp.zeros(form.extent[0] + 1, "int64")
+    ptr[1:] = xp.repeat(xp.diff(view.ptr), height).cumsum()
+    row, rows = backend.expand(ptr, dtype), xp.arange(len(ptr) - 1, dtype=dtype)
+    block = (xp.repeat(view.ptr[:-1], height) - ptr[:-1]).astype(dtype).take(row)
+    block += xp.arange(len(row), dtype=dtype)
+    firsts = view.idx.astype(dtype, copy=False).take(block) * width
+    idx = backend.empty((len(row), width), dtype)
+    if width > 8:
+        xp.add(firsts[:, None], xp.arange(width, dtype=dtype), out=idx)
+    else:  # NumPy is slow along a short last axis
+        for j in range(width):
+            idx[:, j] = firsts + j
+    result = Pattern.compressed(form, ptr * width, idx.ravel(), canonical=True)
+    index = block * height + (rows % height).take(row)
+    return Step(result, IndexMap(pattern.entry_shape, result.entry_shape, index, width=width))
 
 
 def _split(row: Array, col: Array, blocksize: tuple[int, int]) -> tuple[Array, Array, Array]:

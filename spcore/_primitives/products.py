@@ -63,7 +63,9 @@ def sddmm(
     product = (left.shape[-2], right.shape[-1])
     if product != pattern.shape:
         raise ValueError(f"mat1 @ mat2 has shape {product}, but input has {pattern.shape}")
-    batch = () if left.ndim == right.ndim == 2 else broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    batch = (
+        () if left.ndim == right.ndim == 2 else broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    )
     if addend is not None:
         batch = broadcast_shapes(batch, batch_of(pattern, addend))
     return values_shape(pattern, batch)
