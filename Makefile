@@ -49,3 +49,4 @@ clean:
 	find spcore -name '*.so' -delete
 
 include cuda.mk
+include sanitize.mk

@@ -16,6 +16,8 @@ INSTRUCTION_SETS = {"baseline": []}
 if platform.machine() == "x86_64":
     INSTRUCTION_SETS["avx2"] = AVX2
     INSTRUCTION_SETS["avx512"] = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw"]
+SANITIZE = bool(os.environ.get("SPCORE_SANITIZE"))  # See sanitize.mk.
+SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] if SANITIZE else []
 
 
 def extension(source):
@@ -27,12 +29,13 @@ def extension(source):
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         extra_compile_args=[
             "-std=c++17",
-            "-O3",
-            "-g0",
+            *(["-Og", "-g1"] if SANITIZE else ["-O3", "-g0"]),
             "-fvisibility=hidden",
             "-fno-trapping-math",
             "-fno-wrapv",
+            *SANITIZERS,
         ],
+        extra_link_args=SANITIZERS,
     )
 
 
@@ -56,9 +59,9 @@ modules = cythonize(
     build_dir=str(GENERATED),
     compiler_directives={
         "language_level": 3,
-        "boundscheck": False,
+        "boundscheck": SANITIZE,
         "wraparound": False,
-        "initializedcheck": False,
+        "initializedcheck": SANITIZE,
         "cdivision": True,
         "auto_pickle": False,
     },

@@ -1,0 +1,381 @@
+"""Random chains of operations on awkward arrays, against dense NumPy.
+
+Values are small whole numbers, so sums are exact in any order and most results must be equal.
+``SPCORE_FUZZ_CASES`` sets the length of a run, and ``SPCORE_FUZZ_SEED`` its first seed.
+"""
+
+import os
+import pickle
+
+import numpy as np
+import pytest
+import scipy.sparse
+import scipy.special
+
+import spcore as sp
+
+FIRST_SEED = int(os.environ.get("SPCORE_FUZZ_SEED", 0))
+SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("SPCORE_FUZZ_CASES", 150)))
+DTYPES = ["f4", "f4", "f8", "f8", "c8", "c16", "i4", "i8"]
+LAYOUTS = ["coo", "csr", "csc", "bsr", "bsc"]
+
+pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+
+
+def pick(rng, *choices):
+    return choices[rng.integers(len(choices))]
+
+
+def awkward(rng, x):
+    """The same numbers, laid out in memory in some other way."""
+    how = pick(rng, "plain", "plain", "plain", "fortran", "swapped", "unaligned", "back", "spaced")
+    if how == "fortran":
+        return x.copy(order="F")
+    if how == "swapped":
+        return x.astype(x.dtype.newbyteorder())
+    if how == "back":
+        return np.flip(np.flip(x).copy())
+    if how == "spaced":
+        return np.repeat(x, 2, axis=-1)[..., ::2]
+    if how == "unaligned":
+        moved = np.empty(x.nbytes + 1, np.uint8)[1:].view(x.dtype).reshape(x.shape)
+        moved[...] = x
+        return moved
+    return x.copy()
+
+
+def numbers(rng, shape, dtype):
+    x = rng.integers(-2, 3, shape).astype(dtype)
+    if x.dtype.kind == "c":
+        x.imag = rng.integers(-2, 3, shape)
+    return awkward(rng, x)
+
+
+def coordinates(rng, rows, cols):
+    """Entries in one of the shapes for which a kernel has a strategy."""
+    if not rows * cols:
+        return np.zeros((2, 0), int)
+    kind = pick(rng, "scattered", "few", "band", "stencil", "long rows")
+    if kind in ("band", "stencil"):
+        reach = rng.integers(1, min(40, 2 + 100_000 // rows))
+        steps = np.arange(-reach, reach) if kind == "band" else rng.integers(-cols, cols, 9) // 8
+        row = np.repeat(np.arange(rows), len(steps))
+        col = row + np.tile(np.sort(steps), rows)
+        return np.stack([row, col])[:, (col >= 0) & (col < cols)]
+    count = rng.integers(6 if kind == "few" else min(rows * cols + 2, pick(rng, 5000, 200_000)))
+    row = rng.integers(rows, size=count)
+    if kind == "long rows":
+        row[: count // 2] = rng.choice(rng.integers(rows, size=2), count // 2)
+    return np.stack([row, rng.integers(cols, size=count)])
+
+
+def matrix(rng, shape, dtype, layout=None, block=None):
+    """An array straight from a constructor, perhaps unsorted and repeating, and its dense form."""
+    layout = layout or pick(rng, *LAYOUTS)
+    height, width = block or blocksize(rng, layout, shape) or (1, 1)
+    grid = shape[0] // height, shape[1] // width
+    entries = coordinates(rng, *grid)
+    if rng.random() < 0.3:
+        entries = rng.permutation(entries, axis=1)
+    elif rng.random() < 0.6:
+        entries = np.stack(np.divmod(np.unique(entries[0] * grid[1] + entries[1]), max(grid[1], 1)))
+    axis = int(layout.endswith("c"))
+    if layout != "coo":
+        entries = entries[:, np.argsort(entries[axis], kind="stable")]
+    values = numbers(rng, (entries.shape[1], *((height, width) if "b" in layout else ())), dtype)
+    dense = np.zeros((*grid, *values.shape[1:]), dtype)
+    np.add.at(dense, tuple(entries), values.astype(dtype))
+    dense = dense.reshape(*grid, height, width).swapaxes(1, 2).reshape(shape)
+    if layout != "coo":
+        entries = np.searchsorted(entries[axis], np.arange(grid[axis] + 1)), entries[1 - axis]
+    indices = [awkward(rng, x.astype(pick(rng, "i4", "i8", "u4", "u8"))) for x in entries]
+    A = getattr(sp, layout)(*indices, values, shape)
+    for x in indices:
+        x[...] = 2**31 - 1  # the array must have its own copy
+    return A, dense
+
+
+def blocksize(rng, layout, shape):
+    if "b" in layout:
+        return tuple(pick(rng, *(d for d in range(1, 34) if n % d == 0)) for n in shape[-2:])
+
+
+def stored(A):
+    return A.with_values(np.ones(A.values.shape)).to_dense() > 0
+
+
+def check(result, expected, tolerance=0):
+    dense = result.to_dense() if isinstance(result, sp.SparseArray) else result
+    assert np.shape(dense) == np.shape(expected)
+    if not np.array_equal(dense, expected):
+        np.testing.assert_allclose(dense, expected, rtol=tolerance, atol=tolerance)
+
+
+def product(a, b):
+    """``a @ b`` in floating point, for which NumPy is quick."""
+    return a.astype(np.result_type(a, float)) @ b.astype(np.result_type(b, float))
+
+
+def some_width(rng, D):
+    widest = max(2, 400_000 // max(*D.shape, 1))
+    return min(pick(rng, 1, rng.integers(20), rng.integers(1, 301)), widest)
+
+
+# Each step takes an array and its dense form. It checks a result, or returns the next pair.
+
+
+def times_vector(rng, A, D):
+    for _ in range(3):  # later calls on a pattern take other strategies
+        x = numbers(rng, D.shape[-1], pick(rng, D.dtype, D.dtype, "f4", "i1", "f2"))
+        check(A @ x, product(D, x))
+
+
+def times_matrix(rng, A, D):
+    width = some_width(rng, D)
+    x, y = numbers(rng, (D.shape[-1], width), D.dtype), numbers(rng, (width, D.shape[-2]), D.dtype)
+    check(A @ x, product(D, x))
+    check(y @ A, product(y, D))
+
+
+def into_out(rng, A, D):
+    x = numbers(rng, (D.shape[-1], some_width(rng, D)), D.dtype)
+    addend = numbers(rng, (*D.shape[:-1], x.shape[1]), D.dtype)
+    alpha, beta = pick(rng, 1, 0, -2), pick(rng, 1, 0, 3)
+    expected = beta * addend + alpha * product(D, x)
+    outs = [addend, np.flip(addend), awkward(rng, addend), *[x] * (x.shape == addend.shape)]
+    out = pick(rng, np.empty(addend.shape, D.dtype), *(y for y in outs if y.dtype.isnative))
+    assert sp.addmm(addend, A, x, alpha=alpha, beta=beta, out=out) is out
+    check(out, expected)
+
+
+def times_sparse(rng, A, D):
+    B, E = matrix(rng, (D.shape[-1], some_width(rng, D)), D.dtype)
+    check(A @ B, product(D, E))
+
+
+def sampled(rng, A, D):
+    depth = some_width(rng, D)
+    x, y = numbers(rng, (D.shape[-2], depth), D.dtype), numbers(rng, (depth, D.shape[-1]), D.dtype)
+    check(sp.sampled_addmm(A, x, y), D + stored(A) * product(x, y))
+
+
+def reduce(rng, A, D):
+    axis = pick(rng, None, -1, -2, 0)
+    check(A.sum(axis), D.sum(axis))
+    check(A.diagonal(offset := rng.integers(-9, 9)), D.diagonal(offset, -2, -1))
+    if D.size and D.dtype.kind != "c":
+        check(A.max(axis), D.max(axis))
+        check(A.min(axis), D.min(axis))
+
+
+def aggregate(rng, A, D):
+    if D.dtype.kind != "c":
+        x, mask = numbers(rng, (D.shape[-1], rng.integers(1, 4)), D.dtype), stored(A)[..., None]
+        largest = np.max(D[..., None] * x, axis=-2, where=mask, initial=-(2**30))
+        check(sp.aggregate(A, x, "max"), largest * mask.any(-2))
+
+
+def masked_softmax(scores, mask, axis=-1):
+    return mask * scipy.special.softmax(np.where(mask, scores.astype(float), -1e30), axis)
+
+
+def softmax(rng, A, D):
+    if D.size and D.dtype.kind == "f":
+        check(sp.softmax(A, axis := pick(rng, -1, -2)), masked_softmax(D, stored(A), axis), 1e-5)
+
+
+def attention(rng, A, D):
+    if D.size and D.dtype.kind == "f":
+        depth, causal = max(some_width(rng, D), 1), pick(rng, False, True)
+        q, k, v = (numbers(rng, (D.shape[axis], depth), D.dtype) for axis in (-2, -1, -1))
+        mask = np.tril(stored(A)) if causal else stored(A)
+        expected = masked_softmax(product(q, k.T) / 8 + D, mask) @ v
+        check(sp.attention(q, k, v, A, scale=1 / 8, is_causal=causal), expected, 1e-4)
+
+
+def topk(rng, A, D):
+    k = int(rng.integers(5))
+    kept, expected = (np.sort(abs(x)) for x in (sp.topk(A, k, axis=-1).to_dense(), D))
+    expected[..., : max(D.shape[-1] - k, 0)] = 0
+    check(kept, expected, 1e-6)
+
+
+def solve_triangular(rng, A, D):
+    if D.shape[-1] == D.shape[-2] and D.dtype.kind != "i":
+        lower, x = pick(rng, False, True), numbers(rng, (len(D.T), some_width(rng, D)), D.dtype)
+        b = x + product(np.tril(D, -1) if lower else np.triu(D, 1), x)
+        b = awkward(rng, b.astype(D.dtype))
+        solution = sp.linalg.solve_triangular(A, b, lower=lower, unit_diagonal=True)
+        check(solution, np.broadcast_to(x, b.shape))
+
+
+def convert(rng, A, D):
+    layout = pick(rng, *LAYOUTS)
+    return pick(rng, A.asformat, lambda *to, **block: sp.asarray(awkward(rng, D), *to, **block))(
+        layout, blocksize=blocksize(rng, layout, D.shape)
+    ), D
+
+
+def tidy(rng, A, D):
+    again = lambda: pickle.loads(pickle.dumps(A, pick(rng, 2, 5)))  # noqa: E731
+    return pick(rng, A.coalesce, A.eliminate_zeros, A.copy, again)(), D
+
+
+def transpose(rng, A, D):
+    return A.mT, D.mT
+
+
+def combine(rng, A, D):
+    B, E = matrix(rng, D.shape[-2:], D.dtype)
+    check(A * B, D * E)
+    check(sp.sparse_mask(pick(rng, A, D), B), D * stored(B))
+    check(A * (x := numbers(rng, pick(rng, D.shape[-1:], (D.shape[-2], 1)), D.dtype)), D * x)
+    return pick(rng, (A + B, D + E), (B - A, E - D))
+
+
+def triangle(rng, A, D):
+    name, offset = pick(rng, "tril", "triu"), int(rng.integers(-9, 9))
+    return getattr(sp, name)(A, offset), getattr(np, name)(D, offset)
+
+
+def join(rng, A, D):
+    if D.size > 300_000 or D.ndim > 2:
+        return None
+    B, E = matrix(rng, D.shape, D.dtype)
+    how = pick(rng, "stack", "share", -1, -2)
+    if how == "stack":
+        return sp.stack([A, B]), np.stack([D, E])
+    if how == "share":
+        return A.with_values(awkward(rng, np.stack([A.values, -A.values]))), np.stack([D, -D])
+    return sp.concat([A, B], how), np.concatenate([D, E], how)
+
+
+def some_key(rng, size):
+    end = lambda: pick(rng, None, int(rng.integers(-size - 2, size + 2)), 2**70, -(2**63))  # noqa: E731
+    return pick(
+        rng,
+        slice(None),
+        slice(end(), end(), pick(rng, None, 2, -1, -3, 2**62)),
+        pick(rng, int(rng.integers(-size - 1, size + 1)), 2**32),
+        awkward(rng, rng.integers(-size, max(size, 1), pick(rng, 0, 1, 9, 60))),
+        rng.random(size) < 0.5,
+    )
+
+
+def index(rng, A, D):
+    key = (..., *(some_key(rng, size) for size in D.shape[-2:]))
+    try:
+        expected = D[key]
+    except IndexError:
+        with pytest.raises(IndexError):
+            A[key]
+        return None
+    result = A[key]
+    check(result, expected)
+    return (result, expected) if isinstance(result, sp.SparseArray) else None
+
+
+STEPS = [
+    *(times_vector, times_matrix, into_out, times_sparse, sampled, reduce, aggregate, softmax),
+    *(attention, topk, solve_triangular, convert, tidy, transpose, combine, triangle, join, index),
+]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_chain(seed, set_threads):
+    rng = np.random.default_rng(seed)
+    set_threads(pick(rng, 1, 2, 5))
+    limits = pick(rng, (4, 4), (40, 40), (40, 40), (200, 200), (900, 900), (6, 90_000), (90_000, 6))
+    shape = tuple(rng.integers(limits).tolist())
+    if limits[0] == limits[1] and rng.random() < 0.5:
+        shape = shape[0], shape[0]
+    A, D = matrix(rng, shape, pick(rng, *DTYPES))
+    for step in [times_vector, *rng.choice(STEPS, 6)]:
+        A, D = step(rng, A, D) or (A, D)
+        check(A, D)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("seed", SEEDS[::5])
+def test_product_too_large_to_make_dense(seed, set_threads):
+    rng = np.random.default_rng(seed)
+    set_threads(pick(rng, 1, 2, 5))
+    size, dtype = int(rng.integers(1, pick(rng, 5000, 150_000))), pick(rng, *DTYPES, "i1", "u2")
+    row, col = coordinates(rng, size, size)
+    values = numbers(rng, len(row), dtype)
+    A = sp.coo(row, col, values, (size, size)).asformat(pick(rng, "coo", "csr", "csc"))
+    S = scipy.sparse.csr_array((values.astype(dtype), (row, col)), (size, size))
+    for columns in [(), (), (), (min(rng.integers(1, 301), 2_000_000 // size),)]:
+        x = numbers(rng, (size, *columns), dtype)
+        check(A @ x, S @ x.astype(dtype))
+        check(A.T @ x, S.T @ x.astype(dtype))
+
+
+def use(A):
+    """Whatever was let in must be safe to work with, and agree with itself."""
+    if max(A.shape) < 1000:
+        with np.errstate(all="ignore"):
+            ones = A.with_values(np.ones(A.values.shape))
+            check(ones @ np.ones(A.shape[-1]), ones.mT.asformat("csr").to_dense().sum(-2))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_damaged_arguments(seed):
+    rng = np.random.default_rng(seed)
+    A, _ = matrix(rng, tuple(rng.integers(1, 13, 2).tolist()), "f8")
+    for _ in range(10):
+        indices = (A.row, A.col) if A.layout == "coo" else (A.indptr, A.indices)
+        arguments = [*(x.astype(np.int64) for x in indices), A.values, np.array(A.shape)]
+        x = arguments[which := rng.integers(4)].copy()
+        if x.size and rng.random() < 0.6:
+            x.flat[rng.integers(x.size)] = pick(
+                rng, -1, 0, 1, 12, 2**31, 2**32, 2**63 - 1, -(2**63)
+            )
+        else:
+            cast = x.astype(pick(rng, "u1", "u8", "f4", "?", "O", "U2", "m8[s]", "g"))
+            x = pick(rng, x[1:], x[::-1], x[None], x[:, None], x.sum(), None, cast, cast)
+        arguments[which] = x
+        try:
+            B = getattr(sp, A.layout)(*arguments)
+        except (ValueError, TypeError):
+            continue
+        use(B)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_damaged_files(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    A, D = matrix(rng, tuple(rng.integers(1, 13, 2).tolist()), pick(rng, *DTYPES))
+    path = tmp_path / pick(rng, "a.mtx", "a.mtx", "a.mtx.gz", "a.npz")
+    sp.save(path, A)
+    check(sp.load(path), D)
+    saved = path.read_bytes()
+    for _ in range(5):
+        start = rng.integers(len(saved))
+        patch = pick(rng, b"", b"-", b"0", b"9" * 20, b" ", b"\n", b"\0", b"e", rng.bytes(1))
+        path.write_bytes(saved[:start] + patch + saved[start + pick(rng, 0, 1, 1, 9, 9999) :])
+        try:
+            B = sp.load(path)
+        except ValueError:
+            continue
+        use(B)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_damaged_pickles(seed):
+    """Only the arrays are damaged: pickle itself runs whatever its opcodes say."""
+    rng = np.random.default_rng(seed)
+    A = sp.stack([matrix(rng, (6, 8), "f8")[0] for _ in range(2)])
+    buffers = []
+    stream = pickle.dumps(pick(rng, A, A.mT, A[0]), 5, buffer_callback=buffers.append)
+    for _ in range(5):
+        damaged = [bytearray(buffer.raw()) for buffer in buffers]
+        if data := pick(rng, *damaged):
+            data[rng.integers(len(data))] = pick(rng, 0, 1, 7, 128, 255)
+        try:
+            B = pickle.loads(stream, buffers=damaged)
+        except ValueError:
+            continue
+        for data in damaged:
+            data[:] = b"\x7f" * len(data)
+        use(B)
