@@ -199,7 +199,9 @@ def _save(ctx: Any, call: Call, tensors: list[Any]) -> None:
         ctx.mark_non_differentiable(tensors[-1])
         return
     ctx.shapes = shapes = {}
-    for place in _unread(call.primitive, ctx.needs_input_grad):
+    unread = _unread(call.primitive, ctx.needs_input_grad)
+    is_linear = RULES[call.primitive].is_linear
+    for place in range(len(tensors)) if is_linear and is_linear(**call.options) else unread:
         if tensors[place] is not None:
             shapes[place], tensors[place] = tensors[place].shape, None
     ctx.save_for_backward(*tensors)
