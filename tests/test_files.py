@@ -128,6 +128,8 @@ def test_other_spellings_of_one_file(load_bytes, old, new):
         ("array real general", f"{10**9} {10**9}|1", "truncated.* holds 1"),
         ("coordinate integer general", "2 2 2|1 1 1|2 2 0.25", "line 4 .* not an integer"),
         ("coordinate integer general", f"1 1 1|1 1 {2**63}", "line 3 .* fits int64"),
+        ("coordinate integer general", "1 1 1|1 1 0x" + "F" * 16, "line 3 .* not an integer"),
+        (REAL, "2 2 2|1 1 1|0X2 1 1", "line 4 .* '0X2' is not an integer"),
         ("coordinate pattern general", "2 2 1|1 1 5", "line 3 .* has 2 numbers"),
         ("coordinate real symmetric", "2 3 0", "line 2 .* square"),
         ("coordinate real symmetric", "2 2 2|2 1 4|1 2 4", "line 4 .* one triangle"),

@@ -161,9 +161,16 @@ def _columns(data: pa.Buffer, header: Header, types: list[str]) -> list[np.ndarr
                 column_types=dict(zip(names, types, strict=True)), null_values=[]
             ),
         )
-        if table.num_rows == header.entries:
+        if table.num_rows == header.entries and not _may_hold_hexadecimals(data):
             return [np.concatenate([np.from_dlpack(x) for x in c.chunks]) for c in table.columns]
     return list(_free_form_columns(data, header, types))
+
+
+def _may_hold_hexadecimals(data: pa.Buffer) -> bool:
+    """Arrow takes them for integers, and wraps the large ones around."""
+    text = _text(data)
+    _header(text)  # only to get past it
+    return any("x" in piece or "X" in piece for piece in iter(lambda: text.read(1 << 16), ""))
 
 
 def _free_form_columns(data: pa.Buffer, header: Header, types: list[str]) -> Iterator[np.ndarray]:
@@ -207,6 +214,10 @@ def _free_form_columns(data: pa.Buffer, header: Header, types: list[str]) -> Ite
 
 
 def _parsed(words: pa.Array, dtype: str) -> np.ndarray | None:
+    import pyarrow.compute as pc
+
+    if dtype != "float64" and pc.any(pc.match_substring(pc.ascii_lower(words), "x")).as_py():
+        return None
     try:
         return words.cast(dtype).to_numpy(zero_copy_only=False, writable=True)
     except pa.ArrowInvalid:
