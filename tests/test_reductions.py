@@ -78,6 +78,19 @@ def test_wide_features_aggregate_with_the_gradient_at_the_winners(width):
     torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), (w, x)) for y in results))
 
 
+def test_two_derivatives_of_an_aggregate_repeat_when_all_rows_share_their_winners():
+    torch.manual_seed(0)
+    w, x = torch.randn(40_000, requires_grad=True), torch.randn(2, 8, requires_grad=True)
+    A = sp.asarray(np.ones((20_000, 2))).with_values(w)
+
+    def derivatives():
+        first = torch.autograd.grad(sp.aggregate(A, x, "max").sum(), (w, x), create_graph=True)
+        return *first, *torch.autograd.grad(sum(g.square().sum() for g in first), (w, x))
+
+    for _ in range(3):
+        torch.testing.assert_close(derivatives(), derivatives(), rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_the_exponential_is_accurate_down_to_underflow(dtype):
     info = np.finfo(dtype)
@@ -166,6 +179,7 @@ def test_ties_share_a_gradient_and_a_sum_saves_nothing():
         (lambda A: sp.softmax(A, 0), ValueError, "last two"),
         (lambda A: sp.softmax(A * 1j), TypeError, "real numbers"),
         (lambda A: sp.softmax(np.eye(2)), TypeError, "must be a SparseArray"),
+        (lambda A: A.sum(dim=0), TypeError, "sum takes no dim"),
         (lambda A: sp.aggregate(A, np.ones(3), "amax"), ValueError, "'amax'"),
         (lambda A: sp.aggregate(A, np.ones(4), "max"), ValueError, "3 columns"),
         (lambda A: sp.aggregate(A, np.ones(3) * 1j, "max"), TypeError, "no max"),

@@ -33,12 +33,11 @@ _WIDE_TYPES = {"b": "int64", "i": "int64", "u": "uint64", "f": "float32"}
 
 
 @operation
-def reduction(
-    A: SparseArray, how: str, axis: Any, keepdims: bool, dtype: Any = None, out: Any = None
-) -> Any:
-    """``A.sum``, ``A.mean``, ``A.max`` or ``A.min``. ``np.sum(A)`` passes the last two as None."""
-    if dtype is not None or out is not None:
-        raise TypeError(f"{how} takes no dtype and no out; write A.astype(dtype).{how}()")
+def reduction(A: SparseArray, how: str, axis: Any, keepdims: bool, **unset: Any) -> Any:
+    """``A.sum``, ``A.mean``, ``A.max`` or ``A.min``. ``np.sum(A)`` passes some options as None."""
+    for name, value in unset.items():
+        if value is not None or name not in ("dtype", "out"):
+            raise TypeError(f"{how} takes no {name}; write A.astype(dtype).{how}(axis, keepdims=)")
     if axis is None and not keepdims and how != "mean" and _is_small(A._values):
         return A._values.sum() if how == "sum" else _small_extreme(merge(A), how)
     shape, kind = A.shape, kind_of(A._values)

@@ -87,14 +87,26 @@ def extreme_products_gradients(
     in_x = in_x + torch.arange(cols, device=grad.device)
 
     def gradient(of: Tensor, at: Tensor, factor: Tensor, factor_at: Tensor) -> Tensor:
-        terms = (grad * factor.reshape(-1)[factor_at]).masked_fill(is_empty, 0)
-        total = terms.new_zeros(of.numel()).index_add(0, at.reshape(-1), terms.reshape(-1))
-        return total.view(of.shape)
+        terms = (grad * _picked(factor.reshape(-1), factor_at)).masked_fill(is_empty, 0)
+        return _added_up(terms.reshape(-1), at.reshape(-1), of.numel()).view(of.shape)
 
     return (
         gradient(values, in_values, x, in_x) if wanted[0] else None,
         gradient(x, in_x, values, in_values) if wanted[1] else None,
     )
+
+
+def _added_up(terms: Tensor, at: Tensor, size: int) -> Tensor:
+    """Sums in a fixed order: ``index_add`` is atomic on CUDA, and ``index_put`` is on the CPU."""
+    total = terms.new_zeros(size)
+    if terms.is_cuda:
+        return total.index_put((at,), terms, accumulate=True)
+    return total.index_add(0, at, terms)
+
+
+def _picked(x: Tensor, at: Tensor) -> Tensor:
+    """``x[at]``, spelled so that its gradient is that device's ``_added_up``."""
+    return x[at] if x.is_cuda else x.index_select(0, at.reshape(-1)).view(at.shape)
 
 
 def _numbered(batch: Shape, like: Tensor) -> Tensor:
