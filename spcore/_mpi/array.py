@@ -64,7 +64,7 @@ class DistributedArray:
 
     def __matmul__(self, x: Any) -> Array:
         """From the rows ``local_cols`` of ``x``, the rows ``local_rows`` of ``A @ x``."""
-        return multiply(self._plan, *self._factors(x, self.local_cols))
+        return multiply(self._plan, *self._factors(x, self.local_cols, "A @ x"))
 
     def sampled_addmm(
         self, mat1: Any, mat2: Any, *, beta: Scalar = 1, alpha: Scalar = 1
@@ -96,11 +96,11 @@ class DistributedArray:
         rows = f"{self.local_rows.start}:{self.local_rows.stop}"
         return f"DistributedArray(shape={self.shape}, local_rows={rows}, local={self.local})"
 
-    def _factors(self, x: Any, part: slice) -> tuple[Array, Array]:
+    def _factors(self, x: Any, part: slice, product: str) -> tuple[Array, Array]:
         with together(self._plan.comm) as facts:
             local = self.local.with_values(self.values)  # they may have been resized in place
             values, x = unify(local.values, own_part(x, "x", part, 0))
-            facts["dtype"], facts["columns"] = x.dtype, x.shape[1:]
+            facts.update(product=product, shape=self.shape, dtype=x.dtype, columns=x.shape[1:])
         return values, x
 
 
@@ -113,7 +113,7 @@ class Transposed:
 
     def __matmul__(self, x: Any) -> Array:
         """From the rows ``local_cols`` of ``x``, the rows ``local_rows`` of the product."""
-        return _multiply_transposed(self.T._plan, *self.T._factors(x, self.local_cols))
+        return _multiply_transposed(self.T._plan, *self.T._factors(x, self.local_cols, "A.T @ x"))
 
 
 def multiply(plan: Plan, values: Array, x: Array, out: Array = None) -> Array:

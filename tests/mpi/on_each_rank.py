@@ -145,6 +145,7 @@ def check_bad_input_on_one_rank_raises_on_all():
     for call in [
         lambda: D @ last(x.astype(complex), x),
         lambda: D @ last(x[:, None], x),
+        lambda: last(D.T, D) @ x,
         lambda: mpi.from_local_rows(last(A[:, 1:], A), COMM),
         lambda: sp.linalg.cg(D, x, maxiter=last(50, 60)),
     ] * (COMM.size > 1):
