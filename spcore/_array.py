@@ -132,7 +132,7 @@ class SparseArray:
         return SparseArray(self._pattern, values)
 
     def astype(self, dtype: DType) -> SparseArray:
-        """The array in another dtype. The values are shared if they have it already."""
+        """The array in another dtype, sharing values that have it. One of torch's gives tensors."""
         return self.with_values(_dense.astype(self._values, dtype))
 
     def copy(self) -> SparseArray:
@@ -148,8 +148,9 @@ class SparseArray:
         return self.with_values(_dense.to_device(self._values, _dense.as_device(device)))
 
     def asformat(self, layout: str, blocksize: Any = None) -> SparseArray:
-        """The array in another layout or block size, sorted and merged; itself if it has them.
+        """The array in another layout or block size, sorted and merged.
 
+        If it has both already and no duplicates, it keeps its order; ``coalesce`` sorts it.
         Blocks are padded with zeros, which are then stored entries like any other.
         """
         return layouts.asformat(self, layout, blocksize)

@@ -66,6 +66,8 @@ def as_dense(obj: Any, name: str) -> Array:
         if isinstance(obj, np.ma.MaskedArray):
             raise TypeError(f"{name} is a masked array; pass {name}.filled(0)")
         if not isinstance(obj, MetaArray) and not is_cupy_array(obj):
+            if hasattr(obj, "todense"):
+                raise TypeError(f"{name} is a sparse {type(obj).__name__}; use asarray")
             obj = np.asarray(obj)
     if obj.dtype not in DTYPES and obj.dtype.newbyteorder() not in DTYPES:
         raise TypeError(
@@ -140,8 +142,14 @@ def untracked(x: Array) -> Array:
     return torch_support().untracked(x) if is_tensor(x) else x
 
 
+def in_library_of(dtype: DType, x: Array) -> Array:
+    """``x``, as a tensor if ``dtype`` is one of torch's."""
+    return torch_support().tensors.as_tensor(x) if type(dtype).__module__ == "torch" else x
+
+
 def astype(x: Array, dtype: DType) -> Array:
-    """``x`` in ``dtype``, with no copy if it has that type."""
+    """``x`` in ``dtype``, with no copy if it has that type. One of torch's gives a tensor."""
+    x = in_library_of(dtype, x)
     if is_tensor(x):
         return x.to(torch_support().as_dtype(dtype))
     return as_dense(x.astype(dtype, copy=False), "dtype")

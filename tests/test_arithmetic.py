@@ -210,3 +210,28 @@ def test_the_cached_union_keeps_no_pattern_alive():
     del B
     gc.collect()
     assert [ref() for ref in watched] == [None, None]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("library", [np.asarray, torch.asarray])
+@pytest.mark.parametrize("function", [operator.add, operator.sub, operator.mul])
+def test_a_dense_operand_on_the_left(layout, library, function):
+    A, x = edges().asformat(layout), np.arange(18.0).reshape(2, 3, 3)
+    result = function(library(x), A)
+    assert isinstance(result, sp.SparseArray) == (function is operator.mul)
+    result = result.to_dense() if function is operator.mul else result
+    assert type(result) is type(library(x))
+    assert_array_equal(result, function(x, dense(A)))
+
+
+@pytest.mark.parametrize("function", [operator.add, operator.mul, operator.matmul])
+def test_a_scipy_operand_is_sent_to_asarray(function):
+    with pytest.raises(TypeError, match="b is a sparse coo_array; use asarray"):
+        function(edges(), edges().to_scipy())
+
+
+@pytest.mark.parametrize("dtype", [bool, torch.bool])
+@pytest.mark.parametrize("function", [operator.neg, lambda A: A - A, lambda A: A - A.T])
+def test_bools_have_no_minus(dtype, function):
+    with pytest.raises(TypeError, match="bool"):
+        function(edges().astype(dtype))

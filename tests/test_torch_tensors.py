@@ -206,3 +206,20 @@ def test_mapped_data_cannot_decide_a_pattern():
 def test_a_dense_tensor_gets_its_gradient_where_it_is_not_zero():
     x = dense(torch.randn(5))
     assert_close(grad(lambda x: sp.asarray(x).values.sum())(x), (x != 0).float())
+
+
+def test_a_dtype_of_torch_gives_tensor_values():
+    A = sp.asarray(sp.eye(3).to_scipy(), dtype=torch.float32)
+    torch.testing.assert_close(A.to_dense(), torch.eye(3))
+    assert sp.eye(3, device="meta").astype(torch.half).values.is_meta
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_result_can_be_written_shared_and_saved(tmp_path, dtype):
+    x = torch.tensor([[1.0], [-2.0]], dtype=dtype, requires_grad=True)
+    (sp.eye(2) @ x).relu_().sum().backward()
+    assert x.grad.tolist() == [[1], [0]]
+    y = sp.eye(2) @ x.detach()
+    torch.add(y, 1, out=y)
+    torch.save(y.share_memory_(), tmp_path / "y.pt")
+    assert torch.load(tmp_path / "y.pt").tolist() == [[2], [-1]]

@@ -19,6 +19,7 @@ from spcore._dense import (
     astype,
     broadcast_shapes,
     device_of,
+    in_library_of,
     namespace,
     numpy_dtype,
     to_device,
@@ -178,18 +179,9 @@ def _in_form(A: SparseArray, form: Form) -> SparseArray:
     return asformat(A, form.layout, form.blocksize) if form.block else A
 
 
-def _in_library_of(dtype: DType, x: Array) -> Array:
-    """``x``, as a tensor if ``dtype`` is one of torch's."""
-    if type(dtype).__module__ != "torch":
-        return x
-    from spcore._torch.tensors import as_tensor
-
-    return as_tensor(x)
-
-
 def _nothing(dtype: DType, device: str) -> Array:
     """An empty array of the library that ``dtype`` and ``device`` call for."""
-    return to_device(astype(_in_library_of(dtype, np.empty(0)), dtype), device)
+    return to_device(astype(np.empty(0), dtype), device)
 
 
 def _as_bands(bands: Any, dtype: DType) -> list[Array]:
@@ -197,7 +189,7 @@ def _as_bands(bands: Any, dtype: DType) -> list[Array]:
     bands = [x if type(x) in (bool, int, float, complex) else as_dense(x, "bands") for x in bands]
     scalars = [x for x in bands if not hasattr(x, "shape")]
     arrays = [x for x in bands if hasattr(x, "shape")] or [as_dense(scalars, "bands")]
-    arrays = [_in_library_of(dtype, x) for x in arrays]
+    arrays = [in_library_of(dtype, x) for x in arrays]
     arrays = [x if dtype is None else astype(x, dtype) for x in unify(*arrays, scalars=scalars)]
 
     def filled(number: complex) -> Array:

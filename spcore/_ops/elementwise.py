@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from spcore._dense import BFLOAT16, Array, as_dense, astype, is_tensor, on_device_of
+from spcore._dense import BFLOAT16, Array, as_dense, astype, is_tensor, kind_of, on_device_of
 
 Function: TypeAlias = str | np.ufunc
 """The name of a ufunc of NumPy's own, which a graph can hold, or any other ufunc."""
@@ -55,6 +55,8 @@ def compute(function: Function, *operands: Any) -> Array:
     if type(array) is np.ndarray:
         result = (call or as_ufunc(function))(*operands)
     elif is_tensor(array):
+        if function in ("negative", "subtract") and kind_of(array) == "b":
+            raise TypeError(f"the dtype is {array.dtype}, which has no minus; use astype, or ^")
         operands = tuple(x.item() if isinstance(x, np.generic) else x for x in operands)
         return call(*operands) if call else _in_torch(as_ufunc(function).__name__, array, operands)
     else:

@@ -44,6 +44,7 @@ def asarray(
         By default the source's where it is one of these, and else CSR (BSR with a ``blocksize``).
     blocksize : int or (int, int), optional
     dtype : dtype, optional
+        One of torch's gives tensor values.
     device : {"cpu", "cuda", "cuda:N", "meta"}, optional
     """
     A = _from_sparse(obj)

@@ -129,8 +129,9 @@ def _sparse_first(a: Any, b: Any) -> tuple[SparseArray, Array, bool]:
     if isinstance(a, SparseArray):
         A, x, transposed = a, as_dense(b, "b"), False
     else:
+        x = as_dense(a, "a")
         require_sparse(b, "a or b")
-        A, x, transposed = b.mT, as_dense(a, "a"), True
+        A, x, transposed = b.mT, x, True
     if x.ndim == 0:
         raise ValueError("a matrix product cannot take a single number; use *")
     return A, x, transposed
