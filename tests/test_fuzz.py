@@ -7,17 +7,20 @@ Values are small whole numbers, so sums are exact in any order and most results 
 import os
 import pickle
 
+import ml_dtypes
 import numpy as np
 import pytest
 import scipy.sparse
 import scipy.special
 
 import spcore as sp
+from spcore._kernels.plan import FORCED_STRATEGIES
 
 FIRST_SEED = int(os.environ.get("SPCORE_FUZZ_SEED", 0))
 SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("SPCORE_FUZZ_CASES", 150)))
 DTYPES = ["f4", "f4", "f8", "f8", "c8", "c16", "i4", "i8"]
 LAYOUTS = ["coo", "csr", "csc", "bsr", "bsc"]
+STRATEGIES = ["pack", "prefetch", "reorder", "row by row", "scatter", "shorthand", "tiles"]
 
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 
@@ -135,6 +138,37 @@ def times_matrix(rng, A, D):
     x, y = numbers(rng, (D.shape[-1], width), D.dtype), numbers(rng, (width, D.shape[-2]), D.dtype)
     check(A @ x, product(D, x))
     check(y @ A, product(y, D))
+
+
+def times_broadcast(rng, A, D):
+    shape = (pick(rng, 1, 2), D.shape[-1], some_width(rng, D))
+    x = np.broadcast_to(numbers(rng, [pick(rng, 1, size) for size in shape], D.dtype), shape)
+    if D.ndim == 2 or len(D) in (1, 2):
+        check(A @ x, product(D, x))
+
+
+def times_nan(rng, A, D):
+    """A NaN reaches the rows that store its column and no others, whatever a register loads."""
+    if D.dtype.kind != "i":
+        for width in (1, 1, some_width(rng, D)):
+            x = numbers(rng, (D.shape[-1], width), D.dtype)
+            spoilt = rng.random(x.shape) < 2 / max(len(x), 1)
+            expected = np.where(product(stored(A), spoilt), np.nan, product(D, x))
+            x[spoilt] = np.nan
+            check(A @ x, expected)
+
+
+def narrow_types(rng, A, D):
+    """Sums are rounded or wrapped once, at the end."""
+    dtype = np.dtype(pick(rng, "f2", ml_dtypes.bfloat16, "i1", "u1", "i2", "u8", "?"))
+    values = rng.integers(2, size=A.values.shape)
+    x = rng.integers(2, size=(D.shape[-1], some_width(rng, D)))
+    expected = product(A.with_values(values).to_dense(), x).astype(int)
+    if np.all(expected < 60_000):
+        if dtype.kind == "b":  # any byte but 0 is true
+            values, x = ((128 * y).astype("u1").view(bool) for y in (values, x))
+        result = A.with_values(values.astype(dtype)) @ x.astype(dtype)
+        check(result.astype(float), expected.astype(dtype).astype(float))
 
 
 def into_out(rng, A, D):
@@ -276,15 +310,24 @@ def index(rng, A, D):
 
 
 STEPS = [
+    *(times_broadcast, times_nan, narrow_types),
     *(times_vector, times_matrix, into_out, times_sparse, sampled, reduce, aggregate, softmax),
     *(attention, topk, solve_triangular, convert, tidy, transpose, combine, triangle, join, index),
 ]
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_chain(seed, set_threads):
+@pytest.fixture
+def rng(seed, set_threads):
+    """Also draws the threads, and strategies that would otherwise need far larger arrays."""
     rng = np.random.default_rng(seed)
     set_threads(pick(rng, 1, 2, 5))
+    FORCED_STRATEGIES.update({name: pick(rng, False, True) for name in rng.choice(STRATEGIES, 3)})
+    yield rng
+    FORCED_STRATEGIES.clear()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_chain(rng):
     limits = pick(rng, (4, 4), (40, 40), (40, 40), (200, 200), (900, 900), (6, 90_000), (90_000, 6))
     shape = tuple(rng.integers(limits).tolist())
     if limits[0] == limits[1] and rng.random() < 0.5:
@@ -297,9 +340,7 @@ def test_chain(seed, set_threads):
 
 @pytest.mark.kernels
 @pytest.mark.parametrize("seed", SEEDS[::5])
-def test_product_too_large_to_make_dense(seed, set_threads):
-    rng = np.random.default_rng(seed)
-    set_threads(pick(rng, 1, 2, 5))
+def test_product_too_large_to_make_dense(rng):
     size, dtype = int(rng.integers(1, pick(rng, 5000, 150_000))), pick(rng, *DTYPES, "i1", "u2")
     row, col = coordinates(rng, size, size)
     values = numbers(rng, len(row), dtype)
@@ -320,8 +361,7 @@ def use(A):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_damaged_arguments(seed):
-    rng = np.random.default_rng(seed)
+def test_damaged_arguments(rng):
     A, _ = matrix(rng, tuple(rng.integers(1, 13, 2).tolist()), "f8")
     for _ in range(10):
         indices = (A.row, A.col) if A.layout == "coo" else (A.indptr, A.indices)
@@ -343,8 +383,7 @@ def test_damaged_arguments(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_damaged_files(seed, tmp_path):
-    rng = np.random.default_rng(seed)
+def test_damaged_files(rng, tmp_path):
     A, D = matrix(rng, tuple(rng.integers(1, 13, 2).tolist()), pick(rng, *DTYPES))
     path = tmp_path / pick(rng, "a.mtx", "a.mtx", "a.mtx.gz", "a.npz")
     sp.save(path, A)
@@ -362,9 +401,8 @@ def test_damaged_files(seed, tmp_path):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_damaged_pickles(seed):
+def test_damaged_pickles(rng):
     """Only the arrays are damaged: pickle itself runs whatever its opcodes say."""
-    rng = np.random.default_rng(seed)
     A = sp.stack([matrix(rng, (6, 8), "f8")[0] for _ in range(2)])
     buffers = []
     stream = pickle.dumps(pick(rng, A, A.mT, A[0]), 5, buffer_callback=buffers.append)
