@@ -94,22 +94,22 @@ class SparseArray:
     @property
     def indptr(self) -> Array:
         """The offsets of the rows or columns of a compressed layout."""
-        return self._pattern.indptr
+        return self._pattern.for_users("indptr")
 
     @property
     def indices(self) -> Array:
         """The column or row of each entry of a compressed layout."""
-        return self._pattern.indices
+        return self._pattern.for_users("indices")
 
     @property
     def row(self) -> Array:
         """The row (or block row) of each entry, in the order of the values."""
-        return self._pattern.row
+        return self._pattern.for_users("row")
 
     @property
     def col(self) -> Array:
         """The column (or block column) of each entry, in the order of the values."""
-        return self._pattern.col
+        return self._pattern.for_users("col")
 
     @property
     @order_blind_operation

@@ -1,5 +1,6 @@
 """Building, converting and storing arrays, and refusing malformed ones."""
 
+import contextlib
 import copy
 import gc
 import itertools
@@ -135,10 +136,21 @@ def test_indices_are_owned_and_values_are_shared():
             exposed.flags.writeable = True
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_write_that_ignores_the_read_only_flag_leaves_the_matrix_alone(layout, tmp_path):
+    A = BUILT[layout]()
+    for name in ["row", "col"] + ["indptr", "indices"] * (layout != "coo"):
+        with contextlib.suppress(ValueError):  # in case NumPy comes to refuse
+            np.add.at(getattr(A, name), 0, 2**30)
+    sp.save(tmp_path / "a.npz", A)
+    for B in (A, sp.load(tmp_path / "a.npz"), A.to_scipy(), pickle.loads(pickle.dumps(A))):
+        np.testing.assert_array_equal(B @ np.eye(4), MATRIX)
+
+
 def test_values_resized_in_place_are_noticed():
     A = sp.asarray(MATRIX).copy()
     A.values.resize(1, refcheck=False)
-    for use in (lambda: A @ np.ones(4), A.to_dense, lambda: A.asformat("csc")):
+    for use in (lambda: A @ np.ones(4), A.to_dense, A.sum, lambda: A.asformat("csc")):
         with pytest.raises(ValueError, match=r"values has shape \(1,\)"):
             use()
 
@@ -214,7 +226,7 @@ def test_a_transpose_moves_no_data(layout):
         layout, layout
     )
     assert np.shares_memory(A.T.values, A.values)
-    assert np.shares_memory(A.T.row, A.col)
+    assert np.shares_memory(A.T.pattern.row, A.pattern.col)
     assert A.T.T.pattern is A.pattern
 
 

@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 import scipy.sparse
 import scipy.special
+from spcore._kernels.plan import FORCED_STRATEGIES
 
 import spcore as sp
-from spcore._kernels.plan import FORCED_STRATEGIES
 
 FIRST_SEED = int(os.environ.get("SPCORE_FUZZ_SEED", 0))
 SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("SPCORE_FUZZ_CASES", 150)))

@@ -46,13 +46,16 @@ def write(file: BinaryIO, A: SparseArray, *, compressed: bool) -> None:
         kinds = (None,) * (A.ndim - 2 - len(pattern.batch)) + pattern.batch
         members["batch"] = [SHARED if size is None else size for size in kinds]
     if pattern.form.compressed:
-        members |= {"indptr": A.indptr.astype(A.indices.dtype), "indices": A.indices}
+        members |= {
+            "indptr": pattern.indptr.astype(pattern.indices.dtype),
+            "indices": pattern.indices,
+        }
     elif pattern.batch:
         matrix = np.repeat(np.arange(pattern.form.matrices), np.diff(pattern.offsets))
-        coords = *np.unravel_index(matrix, pattern.form.own), A.row, A.col
-        members["coords"] = np.stack(coords, dtype=A.row.dtype)
+        coords = *np.unravel_index(matrix, pattern.form.own), pattern.row, pattern.col
+        members["coords"] = np.stack(coords, dtype=pattern.row.dtype)
     else:
-        members |= {"row": A.row, "col": A.col}
+        members |= {"row": pattern.row, "col": pattern.col}
 
     # The default level, which numpy.savez_compressed uses, takes far longer to save a little more.
     method = zipfile.ZIP_DEFLATED if compressed else zipfile.ZIP_STORED

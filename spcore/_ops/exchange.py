@@ -69,8 +69,10 @@ def to_scipy(A: SparseArray) -> Any:
     is_half = A.dtype in (np.float16, BFLOAT16)
     values = A.values.astype(np.float32 if is_half else A.dtype.newbyteorder("="), order="C")
     if A.layout == "coo":
-        return scipy.sparse.coo_array((values, (A.row.copy(), A.col.copy())), A.shape)
-    arrays = values, A.indices.copy(), A.indptr.astype(A.indices.dtype)
+        return scipy.sparse.coo_array(
+            (values, (A.pattern.row.copy(), A.pattern.col.copy())), A.shape
+        )
+    arrays = values, A.pattern.indices.copy(), A.pattern.indptr.astype(A.pattern.indices.dtype)
     return getattr(scipy.sparse, f"{A.layout}_array")(arrays, A.shape)
 
 

@@ -38,9 +38,10 @@ def reduction(A: SparseArray, how: str, axis: Any, keepdims: bool, **unset: Any)
     for name, value in unset.items():
         if value is not None or name not in ("dtype", "out"):
             raise TypeError(f"{how} takes no {name}; write A.astype(dtype).{how}(axis, keepdims=)")
+    shape = A.shape  # which checks that the values still fit the pattern
     if axis is None and not keepdims and how != "mean" and _is_small(A._values):
         return A._values.sum() if how == "sum" else _small_extreme(merge(A), how)
-    shape, kind = A.shape, kind_of(A._values)
+    kind = kind_of(A._values)
     axes = _as_axes(axis, len(shape))
     is_extreme = how in ("max", "min")
     if is_extreme:

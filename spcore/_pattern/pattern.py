@@ -195,6 +195,18 @@ class Pattern:
                 ptr = (ptr - ptr[:, :1]).reshape(*form.own, majors + 1)
         return _protected(ptr)
 
+    @untraced
+    def for_users(self, name: str) -> Array:
+        """An index attribute that kernels do not read, so that no write to it can misguide them.
+
+        Being read-only is not enough: ``ufunc.at`` and ``torch.as_tensor`` write all the same.
+        """
+        return self._kept_copy(name) if self.device == "cpu" else getattr(self, name)
+
+    @derived
+    def _kept_copy(self, name: str) -> Array:
+        return _protected(getattr(self, name).copy())
+
     def arrays(self) -> dict[str, Array]:
         """The index arrays by name, as ``build_pattern`` takes them."""
         if self.form.compressed:
