@@ -235,3 +235,8 @@ def test_a_scipy_operand_is_sent_to_asarray(function):
 def test_bools_have_no_minus(dtype, function):
     with pytest.raises(TypeError, match="bool"):
         function(edges().astype(dtype))
+
+
+def test_a_type_that_torch_cannot_compute_with_is_a_type_error():
+    with pytest.raises(TypeError, match=r"no greater for torch\.complex64"):
+        _ = edges().astype(torch.complex64) > 0

@@ -58,7 +58,10 @@ def compute(function: Function, *operands: Any) -> Array:
         if function in ("negative", "subtract") and kind_of(array) == "b":
             raise TypeError(f"the dtype is {array.dtype}, which has no minus; use astype, or ^")
         operands = tuple(x.item() if isinstance(x, np.generic) else x for x in operands)
-        return call(*operands) if call else _in_torch(as_ufunc(function).__name__, array, operands)
+        try:
+            return call(*operands) if call else _in_torch(function, array, operands)
+        except NotImplementedError as error:
+            raise TypeError(f"torch has no {function} for {array.dtype}; use astype") from error
     else:
         with on_device_of(array):
             result = (call or as_ufunc(function))(*operands)
@@ -69,8 +72,8 @@ def compute(function: Function, *operands: Any) -> Array:
     return as_dense(result, "the result")
 
 
-def _in_torch(name: str, array: Array, operands: tuple[Any, ...]) -> Array:
-    torch = sys.modules["torch"]
+def _in_torch(function: Function, array: Array, operands: tuple[Any, ...]) -> Array:
+    torch, name = sys.modules["torch"], as_ufunc(function).__name__
     call = getattr(torch, _TORCH_NAMES.get(name, name), None)
     if call is None:
         raise TypeError(f"torch has no {name}; write A.with_values(f(A.values))")
