@@ -12,17 +12,10 @@ from numpy.linalg import LinAlgError
 from spcore._array import SparseArray
 from spcore._dense import Array, Shape, as_dense, astype, kind_of, unify, untracked
 from spcore._operation import operation, untraced
+from spcore._ops.arguments import as_integer, is_distributed, require_sparse
 from spcore._ops.creation import eye
 from spcore._ops.exchange import asarray
-from spcore._ops.layouts import (
-    asformat,
-    coalesce,
-    follow,
-    is_distributed,
-    ready_to_broadcast,
-    require_sparse,
-)
-from spcore._ops.selection import as_integer
+from spcore._ops.layouts import asformat, coalesce, follow, ready_to_broadcast
 from spcore._pattern.triangle import triangle
 from spcore._primitives.products import spmm
 from spcore._primitives.solves import conjugate_gradients, lu_solve, solution_shape, substitute

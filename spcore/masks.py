@@ -14,10 +14,10 @@ import numpy as np
 from spcore._array import SparseArray
 from spcore._dense import as_dense, to_device, untracked
 from spcore._operation import untraced
+from spcore._ops.arguments import as_integer
 from spcore._ops.constructors import bsr
 from spcore._ops.exchange import asarray
-from spcore._ops.indexing import unshared
-from spcore._ops.selection import as_integer
+from spcore._ops.layouts import unshared
 from spcore._pattern import Form
 from spcore._pattern.checks import as_indices
 from spcore._pattern.structure import assemble

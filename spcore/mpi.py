@@ -13,7 +13,8 @@ from spcore._mpi.array import DistributedArray, check_local, check_root
 from spcore._mpi.exchange import for_objects
 from spcore._mpi.plan import Plan
 from spcore._mpi.ranks import private, together
-from spcore._ops.layouts import merge, require_sparse
+from spcore._ops.arguments import require_sparse
+from spcore._ops.layouts import merge
 
 __all__ = ["DistributedArray", "from_local_rows", "scatter"]
 

@@ -12,7 +12,7 @@ from typing import BinaryIO
 from spcore._array import SparseArray
 from spcore._dense import untracked
 from spcore._operation import untraced
-from spcore._ops.layouts import require_sparse
+from spcore._ops.arguments import require_sparse
 
 SUFFIXES = (".mtx", ".mtx.gz", ".npz")
 

@@ -17,6 +17,7 @@ from spcore._array import SparseArray
 from spcore._config import get_num_threads
 from spcore._dense import BFLOAT16, as_dense
 from spcore._ops.exchange import asarray
+from spcore._ops.layouts import kinds_of
 from spcore._pattern import Form, build_pattern
 from spcore._pattern.checks import as_indices
 from spcore._pattern.form import as_sizes
@@ -43,8 +44,7 @@ def write(file: BinaryIO, A: SparseArray, *, compressed: bool) -> None:
     if A.dtype.name in HALF_TYPES:
         members |= {"data": A.values.astype(np.float32), "dtype": A.dtype.name.encode()}
     if A.ndim > 2:
-        kinds = (None,) * (A.ndim - 2 - len(pattern.batch)) + pattern.batch
-        members["batch"] = [SHARED if size is None else size for size in kinds]
+        members["batch"] = [SHARED if size is None else size for size in kinds_of(A)]
     if pattern.form.compressed:
         members |= {
             "indptr": pattern.indptr.astype(pattern.indices.dtype),

@@ -18,8 +18,8 @@ from spcore._dense import (
     unify,
 )
 from spcore._operation import operation
-from spcore._ops.layouts import merge, ready_to_broadcast, require_sparse, shared_shape
-from spcore._ops.products import _as_matrix
+from spcore._ops.arguments import as_matrix, require_sparse
+from spcore._ops.layouts import merge, ready_to_broadcast, shared_shape
 from spcore._pattern import Pattern
 from spcore._pattern.batches import rebatch
 from spcore._primitives.attention import attend, attention_weights, fuses, summable
@@ -96,7 +96,7 @@ class _Call:
 
     def __init__(self, q: Any, k: Any, v: Any, mask: SparseArray, scale: Any, causal: bool) -> None:
         require_sparse(mask, "mask")
-        q, k, v = _as_matrix(q, "q"), _as_matrix(k, "k"), _as_matrix(v, "v")
+        q, k, v = as_matrix(q, "q"), as_matrix(k, "k"), as_matrix(v, "v")
         for name, x in (("q", q), ("k", k), ("v", v)):
             if kind_of(x) != "f":
                 raise TypeError(f"{name} has dtype {x.dtype}, but must hold real floats")

@@ -27,8 +27,8 @@ from spcore._dense import (
     zeros,
 )
 from spcore._operation import untraced
+from spcore._ops.arguments import as_integer
 from spcore._ops.layouts import asformat, stretch
-from spcore._ops.selection import as_integer
 from spcore._pattern import Form, Pattern
 from spcore._pattern.form import as_sizes
 from spcore._pattern.generated import at_random, diagonal_length, diagonals, one_diagonal
@@ -60,7 +60,7 @@ def eye(
         As for ``asarray``.
     """
     form, device = _form((n, n if m is None else m), layout, blocksize), as_device(device)
-    pattern = one_diagonal(_scalar(form), as_integer(k, "k"), device)
+    pattern = one_diagonal(form.unblocked, as_integer(k, "k"), device)
     ones = zeros(pattern.entry_shape, _nothing(dtype, device))
     ones[...] = 1
     return _in_form(SparseArray(pattern, ones), form)
@@ -118,9 +118,9 @@ def diags(
         bands[i] = stretch(x, (*batch, length))
     values = namespace(bands[0]).concat(bands, axis=-1)
     if len(offsets) == 1:
-        pattern = one_diagonal(_scalar(form), offsets[0], device_of(values))
+        pattern = one_diagonal(form.unblocked, offsets[0], device_of(values))
     else:
-        pattern, index_map = diagonals(_scalar(form), offsets, device_of(values))
+        pattern, index_map = diagonals(form.unblocked, offsets, device_of(values))
         values = values if index_map is None else take(index_map, values)
     return _in_form(SparseArray(pattern, values), form)
 
@@ -169,10 +169,6 @@ def random(
 def _form(shape: Iterable[int], layout: str | None, blocksize: Any) -> Form:
     shape = as_sizes(shape, "shape")
     return Form("csr", shape[-2:], batch=shape[:-2]).converted(layout, blocksize)
-
-
-def _scalar(form: Form) -> Form:
-    return form.converted(form.major_first("csr", "csc")[0]) if form.block else form
 
 
 def _in_form(A: SparseArray, form: Form) -> SparseArray:

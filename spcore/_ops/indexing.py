@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Iterable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,13 +14,19 @@ from spcore._backends import backend_for
 from spcore._dense import Array, is_tensor, to_device, unify
 from spcore._operation import operation, untraced
 from spcore._ops.keys import Key, parse
-from spcore._ops.layouts import asformat, coalesce, follow, shared_shape, to_dense, with_kinds
-from spcore._pattern import Form, IndexMap, Pattern
+from spcore._ops.layouts import (
+    coalesce,
+    follow,
+    kinds_of,
+    to_dense,
+    unblocked,
+    unshared,
+    with_kinds,
+)
+from spcore._pattern import Form, IndexMap, Kinds, Pattern
 from spcore._pattern.batches import places_of, rebatch, regroup
 from spcore._pattern.selection import Choice, as_array, is_whole, lookup, select
 from spcore._primitives.moves import take
-
-Kinds: TypeAlias = tuple[int | None, ...]
 
 
 class _Batch(NamedTuple):
@@ -90,22 +96,6 @@ def read(values: Array, maps: Iterable[Any]) -> Array:
     for index_map in maps:
         values = take(index_map, values)
     return values
-
-
-def kinds_of(A: SparseArray) -> Kinds:
-    """For every batch axis, its size if it is the pattern's own, and else None."""
-    return (None,) * (A.ndim - 2 - len(A.pattern.batch)) + A.pattern.batch
-
-
-def unblocked(A: SparseArray) -> SparseArray:
-    """``A`` in a layout whose entries can be dropped one by one."""
-    return A if A.blocksize == (1, 1) else asformat(A, A.pattern.form.major_first("csr", "csc")[0])
-
-
-def unshared(A: SparseArray) -> SparseArray:
-    """``A`` sorted and merged, with a pattern for each matrix."""
-    batch = A.shape[:-2]
-    return coalesce(with_kinds(A, batch, batch) if shared_shape(A) else A)
 
 
 def with_axes(

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from spcore._array import SparseArray
 from spcore._dense import Shape, namespace, unify
 from spcore._operation import operation
-from spcore._ops.indexing import getitem, kinds_of
-from spcore._ops.layouts import align_batches, asformat, coalesce, require_sparse, with_kinds
-from spcore._ops.selection import as_axis
+from spcore._ops.arguments import as_axis, require_sparse
+from spcore._ops.indexing import getitem
+from spcore._ops.layouts import align_batches, asformat, coalesce, kinds_of, with_kinds
 from spcore._pattern import Form
 from spcore._pattern.batches import join, rebatch
 from spcore._primitives.moves import take
@@ -33,7 +33,7 @@ def stack(arrays: Iterable[SparseArray], axis: int = 0) -> SparseArray:
     arrays = _listed(arrays, "stack")
     _require_same_shapes(arrays, None)
     ndim = arrays[0].ndim
-    axis = as_axis(axis, ndim + 1)
+    axis = as_axis(axis, ndim + 1) % (ndim + 1)
     if axis > ndim - 2:
         return concat([getitem(A, (*(slice(None),) * axis, None)) for A in arrays], axis)
 
@@ -61,7 +61,7 @@ def concat(arrays: Iterable[SparseArray], axis: int = 0) -> SparseArray:
     """
     arrays = _listed(arrays, "concat")
     ndim = arrays[0].ndim
-    axis = as_axis(axis, ndim)
+    axis = as_axis(axis, ndim) % ndim
     _require_same_shapes(arrays, axis)
     arrays = _in_one_layout(arrays)
     if ndim == 2:
@@ -106,10 +106,10 @@ def _require_same_shapes(arrays: list[SparseArray], but_along: int | None) -> No
 
 def _in_one_layout(arrays: list[SparseArray]) -> list[SparseArray]:
     form = arrays[0].pattern.form
-    layout, (height, width) = form.layout, form.blocksize
+    height, width = form.blocksize
     if any(A.pattern.shape[0] % height or A.pattern.shape[1] % width for A in arrays):
-        layout, height, width = form.major_first("csr", "csc")[0], 1, 1
-    wanted = layout, (height, width)
+        form = form.unblocked
+    wanted = form.layout, form.blocksize
     return [
         coalesce(A if (A.layout, A.blocksize) == wanted else asformat(A, *wanted)) for A in arrays
     ]

@@ -2,28 +2,16 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any, cast
 
 from spcore import _pattern
 from spcore._array import SparseArray
 from spcore._dense import Array, Shape, as_dense, broadcast_shapes, namespace, unify
 from spcore._operation import operation
-from spcore._pattern import IndexMap, Pattern, Step
+from spcore._ops.arguments import require_sparse
+from spcore._pattern import IndexMap, Kinds, Pattern, Step
 from spcore._primitives.base import shared_axes
 from spcore._primitives.moves import gather, scatter, take
-
-
-def require_sparse(A: Any, name: str) -> None:
-    """Raise unless the argument ``name`` is a sparse array."""
-    if not isinstance(A, SparseArray):
-        raise TypeError(f"{name} must be a SparseArray, not {type(A).__name__}; use asarray")
-
-
-def is_distributed(A: Any) -> bool:
-    """Whether ``A`` is a ``DistributedArray``, without importing MPI."""
-    mpi = sys.modules.get("spcore.mpi")
-    return mpi is not None and isinstance(A, mpi.DistributedArray)
 
 
 def follow(A: SparseArray, step: Step) -> SparseArray:
@@ -50,6 +38,11 @@ def asformat(A: SparseArray, layout: str | None, blocksize: Any = None) -> Spars
 @operation
 def coalesce(A: SparseArray) -> SparseArray:
     return A if A.pattern.is_canonical else follow(A, _pattern.convert(A.pattern, A.pattern.form))
+
+
+def unblocked(A: SparseArray) -> SparseArray:
+    """``A`` in a layout whose entries can be dropped one by one."""
+    return A if A.blocksize == (1, 1) else asformat(A, A.pattern.form.unblocked.layout)
 
 
 def merge(A: SparseArray) -> SparseArray:
@@ -92,15 +85,20 @@ def stretch(x: Array, shape: Shape) -> Array:
     return x if x.shape == shape else namespace(x).broadcast_to(x, shape)
 
 
-def common_kinds(batch: Shape, *arrays: SparseArray) -> tuple[int | None, ...]:
+def kinds_of(A: SparseArray) -> Kinds:
+    """For every batch axis, its size if it is the pattern's own, and else None."""
+    return A.pattern.form.kinds(A.ndim - 2)
+
+
+def _common_kinds(batch: Shape, *arrays: SparseArray) -> Kinds:
     """For each axis of ``batch``, its size if any of the arrays owns it, and else None."""
-    kinds = [(None,) * (len(batch) - len(A.pattern.batch)) + A.pattern.batch for A in arrays]
+    kinds = [A.pattern.form.kinds(len(batch)) for A in arrays]
     return tuple(
         size if any(own[axis] == size for own in kinds) else None for axis, size in enumerate(batch)
     )
 
 
-def with_kinds(A: SparseArray, batch: Shape, kinds: tuple[int | None, ...]) -> SparseArray:
+def with_kinds(A: SparseArray, batch: Shape, kinds: Kinds) -> SparseArray:
     """``A`` stretched to ``batch``, owning the axes that have a size in ``kinds``.
 
     Those include the ones that it owns already. If it gains any, it is coalesced.
@@ -116,10 +114,16 @@ def with_kinds(A: SparseArray, batch: Shape, kinds: tuple[int | None, ...]) -> S
     return SparseArray(pattern, take(cast(IndexMap, index_map), *unify(values)))
 
 
+def unshared(A: SparseArray) -> SparseArray:
+    """``A`` sorted and merged, with a pattern for each matrix."""
+    batch = A.shape[:-2]
+    return coalesce(with_kinds(A, batch, batch) if shared_shape(A) else A)
+
+
 def align_batches(*arrays: SparseArray) -> list[SparseArray]:
     """The arrays with one batch shape and the same own axes, so that their patterns compare."""
     batch = broadcast_shapes(*(A.shape[:-2] for A in arrays))
-    kinds = common_kinds(batch, *arrays)
+    kinds = _common_kinds(batch, *arrays)
     return [with_kinds(A, batch, kinds) for A in arrays]
 
 

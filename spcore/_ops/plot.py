@@ -8,7 +8,8 @@ import numpy as np
 
 from spcore._array import SparseArray
 from spcore._operation import untraced
-from spcore._ops.layouts import merged, require_sparse
+from spcore._ops.arguments import require_sparse
+from spcore._ops.layouts import merged
 from spcore._pattern.structure import element_coordinates
 
 _CELLS = 512  # along the longer side, at most

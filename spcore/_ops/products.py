@@ -18,14 +18,8 @@ from spcore._dense import (
     zeros,
 )
 from spcore._operation import operation, order_blind_operation
-from spcore._ops.layouts import (
-    is_distributed,
-    merge,
-    merged,
-    ready_to_broadcast,
-    require_sparse,
-    stretch,
-)
+from spcore._ops.arguments import as_matrix, is_distributed, require_sparse
+from spcore._ops.layouts import merge, merged, ready_to_broadcast, stretch
 from spcore._ops.output import can_write_directly, check_out
 from spcore._ops.sparse_product import sparse_product
 from spcore._primitives.products import sddmm, spmm, spmv
@@ -109,7 +103,7 @@ def sampled_addmm(
         return input.sampled_addmm(mat1, mat2, beta=beta, alpha=alpha)
     require_sparse(input, "input")
     alpha, beta = as_scalar(alpha, "alpha"), as_scalar(beta, "beta")
-    mat1, mat2 = _as_matrix(mat1, "mat1"), _as_matrix(mat2, "mat2")
+    mat1, mat2 = as_matrix(mat1, "mat1"), as_matrix(mat2, "mat2")
     if 1 in input._pattern.batch:
         input = ready_to_broadcast(input, mat1.shape[:-2], mat2.shape[:-2])
     pattern = merged(input._pattern)
@@ -204,10 +198,3 @@ def _scaled(addend: Array | None, beta: Scalar, like: Array, shape: Shape) -> Ar
         return zeros(shape, like)
     addend = stretch(addend, shape)
     return copy(addend) if beta == 1 else astype(addend * beta, like.dtype)
-
-
-def _as_matrix(obj: Any, name: str) -> Array:
-    x = as_dense(obj, name)
-    if x.ndim < 2:
-        raise ValueError(f"{name} has shape {tuple(x.shape)}, but needs at least two dimensions")
-    return x

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,8 @@ from spcore._dense import (
     unify,
 )
 from spcore._operation import operation
-from spcore._ops.layouts import merge, ready_to_broadcast, require_sparse
+from spcore._ops.arguments import as_axis, require_sparse
+from spcore._ops.layouts import kinds_of, merge, ready_to_broadcast
 from spcore._ops.products import matmul
 from spcore._pattern import Pattern
 from spcore._pattern.algebra import collapse, row_lengths
@@ -119,15 +119,6 @@ def widened(x: Array) -> Array:
     return astype(x, "int64" if kind == "u" and is_tensor(x) else _WIDE_TYPES[kind])
 
 
-def as_axis(axis: Any, ndim: int) -> int:
-    """An axis, counted from the end."""
-    if isinstance(axis, bool) or not hasattr(axis, "__index__"):
-        raise TypeError(f"axis is {axis!r}, but must be an integer")
-    if not -ndim <= axis < ndim:
-        raise np.exceptions.AxisError(axis, ndim)
-    return operator.index(axis) % ndim - ndim
-
-
 def _as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     """Any number of axes, counted from the end and in order."""
     if axis is None:
@@ -177,7 +168,7 @@ def _to_sparse(
     pattern, places = A.pattern, range(-A.ndim, -2)
     if not axes:
         return pattern, copy(values)
-    kinds = (None,) * (len(places) - len(pattern.batch)) + pattern.batch
+    kinds = kinds_of(A)
     of_values = pattern.form.shared_shape(tuple(places))
     shared = tuple(i for i, place in enumerate(of_values) if place in axes)
     if shared:

@@ -2,33 +2,18 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Any
-
-from numpy.lib.array_utils import normalize_axis_index
 
 from spcore._array import SparseArray
 from spcore._dense import BFLOAT16, Array, namespace, unify, untracked
 from spcore._operation import operation
-from spcore._ops.indexing import read, unblocked, unshared, with_axes
-from spcore._ops.layouts import coalesce, follow, require_sparse
+from spcore._ops.arguments import as_axis, as_integer, require_sparse
+from spcore._ops.indexing import read, with_axes
+from spcore._ops.layouts import coalesce, follow, unblocked, unshared
 from spcore._pattern import IndexMap, Pattern, Step, derived
 from spcore._pattern.generated import diagonal_length
 from spcore._pattern.selection import as_array, band, flagged, largest, lookup
 from spcore._pattern.structure import meta_step
-
-
-def as_integer(number: Any, name: str) -> int:
-    """The argument ``name`` as a Python integer."""
-    try:
-        return operator.index(number)
-    except TypeError:
-        raise TypeError(f"{name} is {number!r}, but must be an integer") from None
-
-
-def as_axis(axis: Any, ndim: int) -> int:
-    """An axis counted from the front."""
-    return normalize_axis_index(as_integer(axis, "axis"), ndim)
 
 
 @operation
@@ -89,7 +74,7 @@ def topk(A: SparseArray, k: int, axis: int | None = None) -> SparseArray:
     if as_integer(k, "k") < 0:
         raise ValueError(f"k is {k}, but cannot be negative")
     if axis is not None:
-        axis = as_axis(axis, A.ndim) - A.ndim
+        axis = as_axis(axis, A.ndim)
         if axis < -2:
             return _swapped(topk(_swapped(A, axis), k, -1), axis)
     A = unshared(unblocked(A))

@@ -5,8 +5,8 @@ from __future__ import annotations
 from spcore._array import SparseArray
 from spcore._dense import kind_of, unify
 from spcore._operation import operation
-from spcore._ops.layouts import merge, require_sparse
-from spcore._ops.reductions import as_axis
+from spcore._ops.arguments import as_axis, require_sparse
+from spcore._ops.layouts import merge
 from spcore._pattern.algebra import is_hypersparse, occupied_rows
 from spcore._primitives import reductions
 

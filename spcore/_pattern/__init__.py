@@ -2,7 +2,7 @@
 
 from spcore._pattern.batches import broadcast, unshare
 from spcore._pattern.checks import build_pattern, nonzero_pattern
-from spcore._pattern.form import Form
+from spcore._pattern.form import Form, Kinds
 from spcore._pattern.index_map import IndexMap
 from spcore._pattern.pattern import Pattern, derived
 from spcore._pattern.storage import View
@@ -11,6 +11,7 @@ from spcore._pattern.structure import Step, assemble, convert, locate
 __all__ = [
     "Form",
     "IndexMap",
+    "Kinds",
     "Pattern",
     "Step",
     "View",

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from spcore._dense import Array, Shape
-from spcore._pattern.form import Form, index_dtype
+from spcore._pattern.form import Form, Kinds, index_dtype
 from spcore._pattern.index_map import IndexMap
 from spcore._pattern.pattern import Pattern, derived
 from spcore._pattern.selection import select
@@ -25,20 +25,20 @@ def broadcast(pattern: Pattern, batch: Shape) -> Pattern:
 
 
 @derived
-def rebatch(pattern: Pattern, kinds: tuple[int | None, ...]) -> Pattern:
+def rebatch(pattern: Pattern, kinds: Kinds) -> Pattern:
     """The same matrices in the same order, under other batch axes."""
     return Pattern(pattern.form.with_batch(kinds), pattern.storage, pattern.transposed)
 
 
 @derived
-def unshare(pattern: Pattern, kinds: tuple[int | None, ...]) -> Step:
+def unshare(pattern: Pattern, kinds: Kinds) -> Step:
     """Give a canonical pattern more axes of its own, by repeating it along them.
 
     ``kinds`` has a size for every batch axis that is to be its own, and None for the others.
     The map reads values whose axes that stay shared have been moved to the front.
     """
     form = pattern.form.with_batch(kinds).checked()
-    old_kinds = (None,) * (len(kinds) - len(pattern.batch)) + pattern.batch
+    old_kinds = pattern.form.kinds(len(kinds))
     was_own = [
         old is not None for old, new in zip(old_kinds, kinds, strict=True) if new is not None
     ]

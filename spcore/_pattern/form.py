@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from spcore._dense import Shape, is_symbolic
 _TRANSPOSES = {"coo": "coo", "csr": "csc", "csc": "csr", "bsr": "bsc", "bsc": "bsr"}
 _BLOCKED = {"coo": "bsr", "csr": "bsr", "csc": "bsc", "bsr": "bsr", "bsc": "bsc"}
 LARGEST_INDEX = 2**63 - 1
+
+Kinds: TypeAlias = tuple[int | None, ...]
+"""For batch axes, the size of each that is a pattern's own, and None for each that is shared."""
 
 
 class Form(NamedTuple):
@@ -29,7 +32,7 @@ class Form(NamedTuple):
     layout: str
     shape: tuple[int, int]
     blocksize: tuple[int, int] = (1, 1)
-    batch: tuple[int | None, ...] = ()
+    batch: Kinds = ()
 
     @property
     def compressed(self) -> bool:
@@ -69,6 +72,20 @@ class Form(NamedTuple):
     def T(self) -> Form:
         return Form(_TRANSPOSES[self.layout], self.shape[::-1], self.blocksize[::-1], self.batch)
 
+    @property
+    def unblocked(self) -> Form:
+        """The form with single entries in place of any blocks."""
+        return self.converted("csc" if self.by_columns else "csr") if self.block else self
+
+    @property
+    def by_rows(self) -> Form:
+        """The form that compresses the rows of the same blocks."""
+        return self._replace(layout="bsr" if self.block else "csr")
+
+    def kinds(self, axes: int) -> Kinds:
+        """``batch`` for an array with this many batch axes."""
+        return (None,) * (axes - len(self.batch)) + self.batch
+
     def major_first(self, row: Any, col: Any) -> tuple[Any, Any]:
         """The pair in the order that this layout sorts by. It is its own inverse."""
         return (col, row) if self.by_columns else (row, col)
@@ -83,10 +100,10 @@ class Form(NamedTuple):
 
     def shared_shape(self, batch: tuple[Any, ...]) -> Shape:
         """The leading axes of the values of an array whose batch shape is ``batch``."""
-        kinds = (None,) * (len(batch) - len(self.batch)) + self.batch
+        kinds = self.kinds(len(batch))
         return tuple(size for size, own in zip(batch, kinds, strict=True) if own is None)
 
-    def with_batch(self, batch: tuple[int | None, ...]) -> Form:
+    def with_batch(self, batch: Kinds) -> Form:
         while batch and batch[0] is None:
             batch = batch[1:]
         return self._replace(batch=batch)

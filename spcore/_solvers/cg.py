@@ -53,8 +53,7 @@ class LocalOperator:
         from spcore._primitives.moves import take
 
         if pattern.row_view.perm is not None:  # one reordering, in place of one per product
-            form = pattern.form.converted("bsr" if pattern.form.block else "csr")
-            pattern, index_map = convert(pattern, form)
+            pattern, index_map = convert(pattern, pattern.form.by_rows)
             values = values if index_map is None else take(index_map, values)
         self.pattern, self.values, self.size = pattern, values, pattern.shape[0]
 

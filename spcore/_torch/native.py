@@ -9,7 +9,8 @@ from torch import Tensor
 
 from spcore._array import SparseArray
 from spcore._operation import untraced
-from spcore._ops.layouts import coalesce, require_sparse, with_kinds
+from spcore._ops.arguments import require_sparse
+from spcore._ops.layouts import unshared
 from spcore._pattern import Form, Pattern
 from spcore._primitives.moves import scatter
 from spcore._torch.frames import LAYOUTS, Frame, dense_last, pack, unpack
@@ -66,9 +67,8 @@ def to_torch(A: SparseArray) -> Tensor:
         In a compressed layout, torch needs the same nnz in every matrix of a batch.
     """
     require_sparse(A, "A")
-    batch = A.shape[:-2]
-    A = coalesce(with_kinds(A.with_values(as_tensor(A.values)), batch, batch))
-    if batch and A.pattern.form.compressed and A.device != "meta":
+    A = unshared(A.with_values(as_tensor(A.values)))
+    if A.ndim > 2 and A.pattern.form.compressed and A.device != "meta":
         counts = as_tensor(A.pattern.offsets).diff().unique().tolist()
         if len(counts) > 1:
             raise ValueError(

@@ -53,7 +53,7 @@ def positions(A):
     """For each of the values of a host array, its flat position in the dense array."""
     pattern, (rows, cols), (height, width) = A.pattern, A.shape[-2:], A.blocksize
     batch = A.shape[:-2]
-    kinds = (None,) * (len(batch) - len(pattern.batch)) + pattern.batch
+    kinds = pattern.form.kinds(len(batch))
     own_last = sorted(range(len(batch)), key=lambda axis: kinds[axis] is not None)
     matrix = np.arange(math.prod(batch)).reshape(batch).transpose(own_last)
     matrix = matrix.reshape(*pattern.form.shared_shape(batch), pattern.form.matrices)
