@@ -18,7 +18,8 @@ sanitize: dev sanitize-build
 
 sanitize-build: $(VENV)/dev
 	mkdir -p $(SANITIZED)
-	tar -c --exclude='*.so' --exclude=__pycache__ spcore tests setup.py pyproject.toml README.md \
+	tar -c --exclude='*.so' --exclude=__pycache__ spcore tests examples \
+		setup.py pyproject.toml README.md $(wildcard LICENSE) \
 		| tar -x -C $(SANITIZED)
 	cd $(SANITIZED) && SPCORE_SANITIZE=1 SPCORE_BUILD_ISAS=$(SANITIZE_ISA) \
 		$(abspath $(PYTHON)) setup.py -q build_ext --inplace
