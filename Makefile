@@ -10,7 +10,8 @@ OTHER_INSTRUCTION_SETS = $(shell $(PYTHON) -c 'from spcore import _cpu; print(*_
 demo: build
 	$(PYTHON) examples/demo.py $(MATRIX)
 
-test: test-cpu test-cuda
+test: dev
+	$(MAKE) -j2 test-cpu test-cuda
 
 # Test processes share the cores, so idle OpenMP threads must not spin.
 test-cpu test-cuda: export OMP_WAIT_POLICY = passive
@@ -41,7 +42,7 @@ $(VENV)/built: pyproject.toml setup.py $(KERNELS) | $(PYTHON)
 	touch $@
 
 $(VENV)/dev: requirements-dev.txt tests/cuda/requirements.txt | $(PYTHON)
-	$(PYTHON) -m pip install -q -r requirements-dev.txt
+	$(PYTHON) -m pip install -q --no-compile -r requirements-dev.txt
 	touch $@
 
 clean:
