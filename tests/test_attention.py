@@ -244,6 +244,6 @@ def test_the_example_lowers_its_loss(monkeypatch, capsys):
     monkeypatch.setattr(
         sys, "argv", [script.name, "--tokens", "256", "--window", "32", "--steps", "20"]
     )
-    runpy.run_path(script, run_name="__main__")
+    runpy.run_path(str(script), run_name="__main__")
     first, last = map(float, capsys.readouterr().out.split("loss ")[1].split()[0:3:2])
     assert last < 0.9 * first
