@@ -76,7 +76,7 @@ def main() -> None:
     jobs = {"process": (1, 2), "ranks": (2, 1)}
     if importlib.util.find_spec("petsc4py"):
         jobs["petsc"] = (2, 1)
-    rounds = [{what: launch(what, arguments.side, *jobs[what]) for what in jobs} for _ in range(3)]
+    rounds = [{what: launch(what, arguments.side, *jobs[what]) for what in jobs} for _ in range(7)]
     best = {what: min(times[what] for times in rounds) for what in jobs}
     print(f"A @ x in float64, seven-point stencil on {arguments.side}^3 points")
     for what, (ranks, threads) in jobs.items():

@@ -124,26 +124,26 @@ def multiply(plan: Plan, values: Array, x: Array, out: Array = None) -> Array:
     edge_x = _rows_like(x, near + plan.ghost_count, plan)
     with plan.exchange.fetching(x, edge_x[near:]):
         out = matmul(SparseArray(plan.interior, values), x, out=out)
-        edge_x[:near] = x.take(plan.edge_cols, axis=0)
-        edge = SparseArray(plan.edge, values.take(plan.edge_entries, axis=0))
-    out[plan.edge_rows] = edge @ edge_x
+        edge_x[:near] = plan.edge_cols.of(x)
+        edge = SparseArray(plan.edge, plan.edge_entries.of(values))
+    out[plan.edge_rows.key] = edge @ edge_x
     return out
 
 
 def _multiply_transposed(plan: Plan, values: Array, x: Array) -> Array:
     if plan.overlaps:
-        edge = SparseArray(plan.edge, values.take(plan.edge_entries, axis=0))
-        sums, near = edge.T @ x.take(plan.edge_rows, axis=0), len(plan.edge_cols)
+        edge = SparseArray(plan.edge, plan.edge_entries.of(values))
+        sums, near = edge.T @ plan.edge_rows.of(x), len(plan.edge_cols)
     else:
         sums, near = SparseArray(plan.whole, values).T @ x, plan.own_count
     with plan.exchange.returning(sums[near:]) as received:
         if plan.overlaps:
             out = (SparseArray(plan.interior_for_transpose, values).T @ x)[: plan.own_count]
-            out[plan.edge_cols] += sums[:near]
+            out[plan.edge_cols.key] += sums[:near]
         else:
             out = sums[:near]
     for rows, terms in received:
-        out[rows] += terms
+        out[rows.key] += terms
     return out
 
 

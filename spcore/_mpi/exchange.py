@@ -18,6 +18,21 @@ LARGEST_MESSAGE = 1 << 30
 """In bytes. Longer data goes in pieces, since MPI before version 4 counts in 32 bits."""
 
 
+class Places:
+    """Sorted, distinct places along an axis. If they have no gap, their key makes a view."""
+
+    def __init__(self, places: np.ndarray, device: str) -> None:
+        self.count = len(places)
+        has_no_gap = self.count and places[-1] - places[0] == self.count - 1
+        self.key = slice(places[0], places[-1] + 1) if has_no_gap else to_device(places, device)
+
+    def __len__(self) -> int:
+        return self.count
+
+    def of(self, x: Array) -> Array:
+        return x[self.key] if isinstance(self.key, slice) else x.take(self.key, axis=0)
+
+
 class Exchange:
     """Who needs which rows from whom. All ranks build it together, once per pattern.
 
@@ -45,17 +60,17 @@ class Exchange:
         with self._swapping(asked, wanted):
             pass
         # For each rank that needs some of our rows, which ones.
-        self.targets = {rank: to_device(rows, device) for rank, rows in wanted.items()}
+        self.targets = {rank: Places(rows, device) for rank, rows in wanted.items()}
 
     @contextmanager
     def fetching(self, x: Array, ghosts: Array) -> Iterator[None]:
         """Fill ``ghosts`` from the other ranks' ``x``, while the block does other work."""
-        sent = {rank: x.take(rows, axis=0) for rank, rows in self.targets.items()}
+        sent = {rank: rows.of(x) for rank, rows in self.targets.items()}
         with self._swapping(sent, {rank: ghosts[part] for rank, part in self.sources.items()}):
             yield
 
     @contextmanager
-    def returning(self, ghosts: Array) -> Iterator[list[tuple[Array, Array]]]:
+    def returning(self, ghosts: Array) -> Iterator[list[tuple[Places, Array]]]:
         """The reverse. Gives, in rank order, local rows and what will have come for them."""
         backend = backend_for(device_of(ghosts))
         received = {
@@ -109,6 +124,7 @@ def _mpi_can_reach(x: Array) -> bool:
 
 
 def _sendable(x: Array) -> Array:
+    x = x if x.flags.c_contiguous else x.copy()
     return x if _mpi_can_reach(x) else to_device(x, "cpu")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from mpi4py import MPI
 
 from spcore._dense import Array, to_device
-from spcore._mpi.exchange import Exchange
+from spcore._mpi.exchange import Exchange, Places
 from spcore._pattern import Pattern
 from spcore._pattern.structure import renumbered
 
@@ -50,7 +50,7 @@ class Plan:
                 (len(edge_rows), len(near) + len(self._ghosts)),
             )
             self.edge_entries, self.edge_rows, self.edge_cols = (
-                to_device(x, pattern.device)
+                Places(x, pattern.device)
                 for x in (
                     entries,
                     _elements(edge_rows, height),
