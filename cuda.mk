@@ -2,7 +2,7 @@
 
 STANDIN = PYTHONPATH=tests/cuda/standin
 # AddressSanitizer must be loaded first, and needs the C++ library at hand for exceptions.
-SANITIZED = ASAN_OPTIONS=detect_leaks=0 \
+UNDER_ASAN = ASAN_OPTIONS=detect_leaks=0 \
 	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)"
 # These load NVRTC and torch, which the sanitizer would only slow down.
 UNSANITIZED_TESTS = tests/cuda/test_compile.py tests/cuda/test_torch.py
@@ -10,7 +10,7 @@ UNSANITIZED_TESTS = tests/cuda/test_compile.py tests/cuda/test_torch.py
 # Needs no GPU: compiles every kernel with NVRTC, then runs them on the host emulator.
 test-cuda: dev
 	$(STANDIN) $(PYTHON) -m pytest -q $(UNSANITIZED_TESTS)
-	$(STANDIN) $(SANITIZED) $(PYTHON) -m pytest -q --capture=sys tests/cuda \
+	$(STANDIN) $(UNDER_ASAN) $(PYTHON) -m pytest -q --capture=sys tests/cuda \
 		$(addprefix --ignore=,$(UNSANITIZED_TESTS))
 
 # Needs a GPU, and a Python that has CuPy and torch. It installs nothing.
