@@ -115,10 +115,8 @@ class SparseArray:
     @order_blind_operation
     def mT(self) -> SparseArray:
         """The transpose of each matrix. No data moves."""
-        transpose = object.__new__(SparseArray)  # there is nothing new to check
-        transpose._pattern = self._pattern.T
-        transpose._values = self._values.mT if len(self._pattern.entry_shape) > 1 else self._values
-        return transpose
+        values = self._values.mT if len(self._pattern.entry_shape) > 1 else self._values
+        return unchecked(self._pattern.T, values)
 
     @property
     def T(self) -> SparseArray:
@@ -270,6 +268,13 @@ class SparseArray:
             f"SparseArray({self.layout}, shape={self.shape}{blocks}, nnz={self.nnz}, "
             f"dtype={self.dtype}, device={self.device})"
         )
+
+
+def unchecked(pattern: Pattern, values: Any) -> SparseArray:
+    """An array whose values are known to suit the pattern, as those from a primitive do."""
+    A = object.__new__(SparseArray)
+    A._pattern, A._values = pattern, values
+    return A
 
 
 # The operations build SparseArrays, so they can only be imported once the class exists.

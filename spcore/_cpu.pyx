@@ -1,7 +1,6 @@
 """The CPU backend: picks the kernels for this processor, and offers them under one name."""
 
 import os
-from contextlib import nullcontext
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -22,6 +21,16 @@ cdef extern from *:
     #define RUNS_AVX512 (HAS("avx512f") && HAS("avx512dq") && HAS("avx512vl") && HAS("avx512bw"))
     """
     bint RUNS_AVX2, RUNS_AVX512
+
+
+cdef class current:
+    """The host needs no context. Small operations enter many, and ``nullcontext`` is Python."""
+
+    def __enter__(self):
+        pass
+
+    def __exit__(self, kind, error, traceback):
+        pass
 
 
 def _instruction_sets():
@@ -46,7 +55,6 @@ set_thread_limit = task_runner.set_thread_limit
 use_openmp = task_runner.use_openmp
 
 xp = numpy
-current = nullcontext
 empty = strided.empty
 
 # Index work.

@@ -18,6 +18,7 @@ from spcore._pattern.form import Form
 from spcore._pattern.storage import MetaStorage, Order, Storage, TracedStorage, View
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_MISSING = object()
 
 
 def derived(function: Function) -> Function:
@@ -33,11 +34,11 @@ def derived(function: Function) -> Function:
         if args and isinstance(args[0], Pattern):
             cache, key = pattern._derived_with.setdefault(args[0], {}), (function, *args[1:])
         try:
-            return cache[key]
-        except KeyError:
-            pass
+            result = cache.get(key, _MISSING)
         except TypeError:  # the symbolic sizes of a torch graph have no hash
-            cache, key = {}, ()
+            cache, key, result = {}, (), _MISSING
+        if result is not _MISSING:
+            return result
         with pattern.backend.current():
             return cache.setdefault(key, function(pattern, *args))
 
@@ -66,7 +67,8 @@ class Pattern:
         self, form: Form, storage: Storage | MetaStorage | TracedStorage, transposed: bool
     ) -> None:
         self.form = form
-        self.layout, self.shape, self.blocksize, self.batch = form
+        self.layout, self.shape = form.layout, form.shape
+        self.blocksize, self.batch = form.blocksize, form.batch
         self.storage = storage
         self.transposed = transposed  # whether the storage's major axis is our columns
         self.device = storage.device
@@ -78,8 +80,8 @@ class Pattern:
     @staticmethod
     def compressed(form: Form, ptr: Array, idx: Array, *, canonical: bool = False) -> Pattern:
         """From trusted, folded offsets and indices along the form's major axis."""
-        storage = Storage(form.major_first(*form.extent), idx, ptr=ptr, canonical=canonical)
-        return Pattern(form, storage, form.by_columns)
+        extent = form.extent[::-1] if form.by_columns else form.extent
+        return Pattern(form, Storage(extent, idx, ptr=ptr, canonical=canonical), form.by_columns)
 
     @staticmethod
     def listed(form: Form, row: Array, col: Array, *, canonical: bool = False) -> Pattern:
@@ -229,8 +231,10 @@ class Pattern:
         return self
 
     def __repr__(self) -> str:
-        facts = ", ".join(f"{name}={value!r}" for name, value in self.form._asdict().items())
-        return f"Pattern({facts}, nnz={self.nnz}, device={self.device!r})"
+        return (
+            f"Pattern(layout={self.layout!r}, shape={self.shape}, blocksize={self.blocksize}, "
+            f"batch={self.batch}, nnz={self.nnz}, device={self.device!r})"
+        )
 
     @untraced_property
     @untraced

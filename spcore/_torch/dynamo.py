@@ -13,11 +13,10 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 from torch.utils import _pytree
 
-from spcore._array import SparseArray
+from spcore._array import SparseArray, unchecked
 from spcore._operation import untraced
 from spcore._pattern import Form, Pattern
 from spcore._torch.library import reference_to, referent_of
-from spcore._torch.pytree import unchecked
 from spcore._torch.tensors import with_precision
 from spcore._torch.tracing import SYMBOLS, stand_in, traced
 

@@ -9,15 +9,8 @@ from typing import Any
 from torch import Tensor
 from torch.utils import _pytree
 
-from spcore._array import SparseArray
+from spcore._array import SparseArray, unchecked
 from spcore._pattern import Pattern
-
-
-def unchecked(pattern: Pattern, values: Any) -> SparseArray:
-    """An array whose values are taken on trust."""
-    A = object.__new__(SparseArray)
-    A._pattern, A._values = pattern, values
-    return A
 
 
 def _unflatten(leaves: Iterable[Any], pattern: Pattern) -> SparseArray:
