@@ -1,4 +1,4 @@
-"""Starts the checks of ``on_each_rank`` and the example under ``mpiexec``."""
+"""Starts the checks of ``on_each_rank`` and the examples under ``mpiexec``."""
 
 import os
 import subprocess
@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 
 import pytest
+
+from tests import manual
 
 MPIEXEC = Path(sys.executable).with_name("mpiexec")
 
@@ -34,3 +36,8 @@ def test_the_example():
     output = run(3, "examples/hpc.py", "--stencil", "9")
     assert "3 ranks" in output
     assert float(output.split("relative residual")[1].split()[0]) < 1e-7
+
+
+@pytest.mark.parametrize("page", manual.programs("mpi4py"))
+def test_the_manual(page):
+    run(2, "-c", manual.programs("mpi4py")[page])
