@@ -121,7 +121,9 @@ def _sample(x: Any) -> Any:
 
 
 def _elementwise(function: Callable[..., Any], *inputs: Any) -> MetaArray:
-    shape = np.broadcast_shapes(*(getattr(x, "shape", ()) for x in inputs))
+    from spcore._dense import broadcast_shapes  # NumPy's stops at 32 axes
+
+    shape = broadcast_shapes(*(getattr(x, "shape", ()) for x in inputs))
     with np.errstate(all="ignore"):
         return MetaArray(shape, function(*map(_sample, inputs)).dtype)
 

@@ -62,7 +62,7 @@ def host_views(tuple tensors, tuple plain_types, to_dlpack):
             return None
         try:
             capsule = to_dlpack(x)
-            views.append(as_numpy(capsule))
+            views.append(as_numpy(x, capsule))
         except (BufferError, RuntimeError):  # a wrapper, or zeros that have no memory
             return None
         if tensor_in(capsule).code == DL_COMPLEX and x.is_conj():
@@ -74,8 +74,22 @@ cdef DLTensor* tensor_in(capsule) except NULL:
     return <DLTensor*>PyCapsule_GetPointer(capsule, "dltensor")
 
 
-cpdef as_numpy(capsule):
-    """A view of the host memory in a DLPack capsule, which it keeps alive.
+cpdef check_storage(x, Py_ssize_t span, Py_ssize_t itemsize):
+    """Raise unless the storage of a tensor holds the ``span`` elements from its first to its last.
+
+    A ``resize_`` that fails leaves the new shape, and FSDP frees the storage under a parameter.
+    """
+    cdef Py_ssize_t needed = (<Py_ssize_t>x.storage_offset() + span) * itemsize
+    cdef Py_ssize_t held = x.untyped_storage().nbytes()
+    if held < needed:
+        raise ValueError(
+            f"a tensor of shape {tuple(x.shape)} needs {needed} bytes, but its storage has {held}; "
+            "the storage was freed or shrunk, or a resize_ failed"
+        )
+
+
+cpdef as_numpy(x, capsule):
+    """A view of a CPU tensor from its DLPack capsule, which the view keeps alive.
 
     Unlike ``np.from_dlpack``, it takes bfloat16, and a tenth of the time.
     """
@@ -85,7 +99,7 @@ cpdef as_numpy(capsule):
     cdef cnp.dtype dtype = DTYPES[tensor.code][tensor.bits // 8]
     cdef cnp.npy_intp shape[NPY_MAXDIMS]
     cdef cnp.npy_intp strides[NPY_MAXDIMS]
-    cdef cnp.npy_intp itemsize = dtype.itemsize
+    cdef cnp.npy_intp itemsize = dtype.itemsize, span = 1
     cdef bint is_empty = False
     cdef int axis
     if tensor.ndim > NPY_MAXDIMS:
@@ -95,8 +109,14 @@ cpdef as_numpy(capsule):
         is_empty |= shape[axis] == 0
         if tensor.strides:
             strides[axis] = tensor.strides[axis] * itemsize
-    if not tensor.data and not is_empty:
-        raise BufferError("the capsule has a shape but no data")
+            span += (shape[axis] - 1) * tensor.strides[axis]
+        else:
+            span *= shape[axis]
+    if not is_empty:
+        if tensor.data or not x._is_zerotensor():
+            check_storage(x, span, itemsize)
+        if not tensor.data:
+            raise BufferError("the capsule has a shape but no data")
 
     Py_INCREF(dtype)  # NumPy steals a reference
     array = PyArray_NewFromDescr(

@@ -60,8 +60,12 @@ def compute(function: Function, *operands: Any) -> Array:
         operands = tuple(x.item() if isinstance(x, np.generic) else x for x in operands)
         try:
             return call(*operands) if call else _in_torch(function, array, operands)
-        except NotImplementedError as error:
-            raise TypeError(f"torch has no {function} for {array.dtype}; use astype") from error
+        except RuntimeError as error:  # also torch's class for running out of memory
+            if isinstance(error, NotImplementedError) or "implemented" in str(error):
+                raise TypeError(f"torch has no {function} for {array.dtype}; use astype") from error
+            if "ZeroDivisionError" in str(error):
+                raise ValueError(f"{function} divides an integer by 0; use astype") from error
+            raise
     else:
         with on_device_of(array):
             result = (call or as_ufunc(function))(*operands)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spcore._backends import backend_for
-from spcore._dense import Array, Shape, as_dense, device_of, to_device, untracked
+from spcore._dense import Array, Shape, as_dense, broadcast_shapes, device_of, to_device, untracked
 from spcore._meta import refuse_to_read
 
 _KINDS = "an index is a sparse mask, or integers, slices, ..., None and arrays of integers or bools"
@@ -138,7 +138,7 @@ def _with_arrays(key: Key, arrays: list[int], at: int) -> Key:
         shape = (*sizes[:at], len(picks[arrays[0]]), *sizes[at:])
         return Key(picks, [*axes[:at], arrays[0], *axes[at:]], shape)
     try:
-        group = np.broadcast_shapes(*(picks[axis].shape for axis in arrays))
+        group = broadcast_shapes(*(picks[axis].shape for axis in arrays))
     except ValueError:
         listed = " and ".join(str(picks[axis].shape) for axis in arrays)
         raise IndexError(f"index arrays of shapes {listed} do not broadcast") from None

@@ -6,7 +6,7 @@ import numpy as np
 from array_api_compat import is_cupy_array
 
 from spcore._backends import backend_for
-from spcore._dense import Array, Shape, device_of, is_tensor
+from spcore._dense import Array, Shape, device_of, is_tensor, torch_support
 from spcore._meta import MetaArray
 
 
@@ -23,6 +23,8 @@ def check_out(out: Array, shape: Shape, like: Array) -> None:
         raise ValueError(f"out has shape {tuple(out.shape)}, but the result has {shape}")
     if isinstance(out, np.ndarray) and not out.flags.writeable:
         raise ValueError("out is read-only")
+    if is_tensor(out):
+        torch_support().tensors.check_room(out)
 
 
 def can_write_directly(out: Array, addend: Array | None, *factors: Array) -> bool:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from spcore import _gpu
 from spcore._dense import Array
+from spcore._kernels.dlpack import check_storage
 
 
 def as_cupy(x: Tensor, dtype: np.dtype) -> Array:
@@ -21,6 +22,7 @@ def as_cupy(x: Tensor, dtype: np.dtype) -> Array:
             return cupy.empty(tuple(x.shape), dtype)
     strides = tuple(stride * dtype.itemsize for stride in x.stride())
     last = sum((size - 1) * stride for size, stride in zip(x.shape, strides, strict=True))
+    check_storage(x, last // dtype.itemsize + 1, dtype.itemsize)
     memory = cupy.cuda.UnownedMemory(x.data_ptr(), last + dtype.itemsize, x, x.device.index)
     return cupy.ndarray(tuple(x.shape), dtype, cupy.cuda.MemoryPointer(memory, 0), strides)
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
 
 from spcore._array import SparseArray
-from spcore._dense import Array, to_device
+from spcore._dense import Array, kind_of, to_device
 from spcore._meta import MetaArray
 from spcore._ops.exchange import asarray
 from spcore._pattern import Pattern, build_pattern
@@ -57,6 +57,11 @@ class SparseParameter(torch.nn.Module):
             device = torch.get_default_device()
         values = as_tensor(A.values).detach()
         values = values.to(device, dtype, copy=True, memory_format=torch.contiguous_format)
+        if requires_grad and kind_of(values) not in "fc":
+            raise TypeError(
+                f"the values have dtype {values.dtype}, which cannot be trained; "
+                "pass a floating dtype, or requires_grad=False"
+            )
         self.values = torch.nn.Parameter(values, requires_grad)
         form = A.pattern.form
         self._names = _BY_COLUMNS if form.by_columns else _BY_ROWS if form.compressed else _LISTED

@@ -16,7 +16,7 @@ from torch.utils.dlpack import to_dlpack
 
 from spcore import _cpu
 from spcore._dense import BFLOAT16, DTYPES, Array, DType, Scalar, Shape, device_of
-from spcore._kernels.dlpack import as_numpy
+from spcore._kernels.dlpack import as_numpy, check_storage
 from spcore._meta import MetaArray
 from spcore._operation import NeedsData
 from spcore._primitives.base import Primitive
@@ -40,6 +40,13 @@ def check_dense(x: Tensor, name: str) -> Tensor:
             "or complex numbers of 64 or 128"
         )
     return x
+
+
+def check_room(x: Tensor) -> None:
+    """Raise if ``x`` has outgrown its storage, before torch writes to it with no such check."""
+    if type(x) in (Tensor, torch.nn.Parameter) and torch._C._has_storage(x) and x.numel():
+        last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
+        check_storage(x, last + 1, x.itemsize)
 
 
 def as_dtype(dtype: DType) -> torch.dtype:
@@ -182,7 +189,7 @@ def _view(x: Tensor) -> Array:
     if x.is_conj() or x.is_neg():
         x = x.detach().resolve_conj().resolve_neg()
     if x.is_cpu:
-        return as_numpy(to_dlpack(x))
+        return as_numpy(x, to_dlpack(x))
     if not x.is_cuda:
         raise ValueError(f"a tensor is on {device_of(x)}, but must be on cpu, cuda or meta")
     from spcore._torch.cuda import as_cupy
@@ -204,6 +211,6 @@ def _result_type(operands: Sequence[Tensor], scalars: Sequence[Scalar]) -> torch
         is_complex = weak.is_complex() if isinstance(weak, Tensor) else isinstance(weak, complex)
         if is_complex and dtype.is_floating_point:
             dtype = _complex_type(dtype)
-        else:
-            dtype = torch.result_type(like, weak)
+        else:  # only its kind counts, and torch refuses an integer past 64 bits
+            dtype = torch.result_type(like, 1 if type(weak) is int else weak)
     return dtype
