@@ -10,6 +10,7 @@ from spcore._dense import Array, DType, Shape
 from spcore._operation import order_blind_operation
 from spcore._pattern import Pattern
 from spcore._primitives.base import batch_of
+from spcore._spellings import INSTEAD, with_hints
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[[SparseArray, Any], Any]:
@@ -19,10 +20,12 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[[SparseArray, A
     return lambda self, other: arithmetic.binary(name, self, other)
 
 
+@with_hints
 class SparseArray:
     """A sparse matrix, or a batch of them, in any layout and on any device.
 
-    Build one with ``asarray``, ``coo``, ``csr``, ``csc``, ``bsr`` or ``bsc``.
+    Build one with ``asarray``, ``coo``, ``csr``, ``csc``, ``bsr`` or ``bsc``. It has NumPy's
+    operators, ufuncs and indexing, wherever they keep an absent entry at 0.
 
     Parameters
     ----------
@@ -50,6 +53,11 @@ class SparseArray:
     def values(self) -> Array:
         """The stored values, which may be changed in place."""
         return self._values
+
+    @values.setter
+    def values(self, values: Array) -> None:
+        if values is not self._values:  # ``A.values *= 2`` ends by assigning them to themselves
+            raise AttributeError("values cannot be replaced; write A.values[...] or A.with_values")
 
     @property
     def shape(self) -> Shape:
@@ -125,6 +133,25 @@ class SparseArray:
             raise ValueError(f"T needs two dimensions, but the shape is {self.shape}; use mT")
         return self.mT
 
+    @property
+    def real(self) -> SparseArray:
+        """The real part, on the same pattern."""
+        return self.with_values(_dense.real(self._values))
+
+    @property
+    def imag(self) -> SparseArray:
+        """The imaginary part, on the same pattern. That of a real array stores zeros."""
+        return self.with_values(_dense.imag(self._values))
+
+    def transpose(self, *axes: None) -> SparseArray:
+        """``A.T``. It takes no axes."""
+        if any(axis is not None for axis in axes):  # ``np.transpose`` passes None
+            raise ValueError(
+                "transpose takes no axes, which NumPy and torch read differently; "
+                "A.mT swaps the last two"
+            )
+        return self.T
+
     def with_values(self, values: Any) -> SparseArray:
         """The same pattern with other values. Extra leading axes become shared batch axes."""
         return SparseArray(self._pattern, values)
@@ -136,6 +163,10 @@ class SparseArray:
     def copy(self) -> SparseArray:
         """The same pattern with a copy of the values."""
         return self.with_values(_dense.copy(self._values))
+
+    def detach(self) -> SparseArray:
+        """The array on the same values, through which no gradient flows."""
+        return self.with_values(self._values.detach()) if _dense.is_tensor(self._values) else self
 
     def conj(self) -> SparseArray:
         """The complex conjugate."""
@@ -256,8 +287,16 @@ class SparseArray:
     def __rmatmul__(self, other: Any) -> Any:
         return products.matmul(other, self)
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
-        raise TypeError("a SparseArray does not turn dense by itself; call to_dense()")
+    def __array__(self, *args: Any, **options: Any) -> NoReturn:
+        raise TypeError(
+            "a SparseArray does not turn dense by itself; call to_dense() or to_scipy()"
+        )
+
+    # Without these, ``torch.tensor`` would read it as a sequence of dense rows.
+    __dlpack__ = __dlpack_device__ = __array__
+
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if name not in INSTEAD]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SparseArray, (self._pattern, self._values)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import numbers
 import re
 import sys
@@ -27,6 +26,7 @@ Scalar: TypeAlias = complex
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefdFD")) | {BFLOAT16}
+_torch_support: ModuleType | None = None
 
 
 def is_tensor(x: Any) -> bool:
@@ -41,12 +41,14 @@ def is_symbolic(size: Any) -> bool:
     return torch is not None and isinstance(size, torch.SymInt)
 
 
-@functools.cache
 def torch_support() -> ModuleType:
     """``spcore._torch``, which is loaded on first sight of a tensor."""
-    import spcore._torch
+    global _torch_support  # ``torch.compile`` would warn of a ``functools.cache``
+    if _torch_support is None:
+        import spcore._torch
 
-    return spcore._torch
+        _torch_support = spcore._torch
+    return _torch_support
 
 
 def namespace(x: Array) -> ModuleType:
@@ -165,6 +167,18 @@ def conj(x: Array) -> Array:
     if is_tensor(x):
         return x.conj()
     return namespace(x).conj(x) if x.dtype.kind == "c" else x
+
+
+def real(x: Array) -> Array:
+    """The real part, as a view."""
+    return np.real(x) if isinstance(x, MetaArray) else x.real
+
+
+def imag(x: Array) -> Array:
+    """The imaginary part as a view, or new zeros if ``x`` is real."""
+    if not (x.is_complex() if is_tensor(x) else x.dtype.kind == "c"):
+        return zeros(x.shape, like=x)
+    return np.imag(x) if isinstance(x, MetaArray) else x.imag
 
 
 def zeros(shape: Shape, like: Array) -> Array:

@@ -12,6 +12,7 @@ Made from the docstrings by `python -m tests.reference > docs/reference.md`.
 MODULES = sp, sp.linalg, sp.masks, sp.nn, sp.torch_bridge, sp.mpi
 # Their members serve spcore's own layers, or mean what they do in NumPy.
 OPAQUE = sp.Pattern, sp.MetaArray
+HIDDEN = "self", "unset", "axes"  # the last two take the None that NumPy's functions pass
 NOT_CALLED = sp.Pattern, sp.mpi.DistributedArray  # users get them from functions
 
 
@@ -23,7 +24,8 @@ def public(module):
 def members(cls):
     if not inspect.isclass(cls) or cls in OPAQUE:
         return {}
-    return {name: getattr(cls, name) for name in vars(cls) if re.match("(?!_|extra_repr)", name)}
+    names = (name for name in vars(cls) if re.match("(?!_|extra_repr)", name))
+    return {name: getattr(cls, name) for name in names if hasattr(cls, name)}
 
 
 def call(name, x):
@@ -31,7 +33,7 @@ def call(name, x):
     if not callable(x) or x in NOT_CALLED:
         return name
     given = inspect.signature(x).parameters.values()
-    bare = [p.replace(annotation=p.empty) for p in given if p.name not in ("self", "unset")]
+    bare = [p.replace(annotation=p.empty) for p in given if p.name not in HIDDEN]
     return f"{name}{inspect.Signature(bare)}"
 
 

@@ -43,6 +43,13 @@ def conj(make):
     return Check((make.sparse(),), lambda A: A.conj(), lambda xp, A: A.conj())
 
 
+@row()
+def real_and_imag(make):
+    is_imag = make.case.dtype.kind == "c" and make.rng.integers(2)
+    part = (lambda A: A.imag) if is_imag else (lambda A: A.real)
+    return Check((make.sparse(),), part, lambda xp, A: part(A))
+
+
 @row(reads_values=True)
 def asarray(make):
     x = make.dense(*make.batch, make.rows, make.cols)
