@@ -52,9 +52,8 @@ def main() -> None:
         text = torch.randint(256, (tokens // 8 + 1,)).repeat_interleave(8)[: tokens + 1]
     text = text.to(options.device)
 
-    mask = sp.masks.sliding_window(tokens, options.window) + sp.masks.global_tokens(
-        tokens, range(4)
-    )
+    window = sp.masks.sliding_window(tokens, options.window)
+    mask = window + sp.masks.global_tokens(tokens, range(4))
     print(f"{tokens} tokens; the mask stores {mask.values.size / tokens**2:.1%} of the scores")
     layer = Layer(mask.to_device(options.device)).to(options.device)
     optimizer = torch.optim.Adam(layer.parameters(), lr=0.005)

@@ -97,7 +97,7 @@ def make_task(edges, features: sp.SparseArray, labels, train, test) -> Task:
     graph = sp.coo(*edges.T, np.ones(len(edges)), (nodes, nodes)).asformat("csr") + sp.eye(nodes)
     scale = graph.sum(axis=1, keepdims=True) ** -0.5
     matrices = graph * scale * scale.T, features / features.sum(axis=1, keepdims=True)
-    tensors = (A.with_values(torch.tensor(A.values, dtype=torch.float32)) for A in matrices)
+    tensors = (A.astype(torch.float32) for A in matrices)
     return Task(*tensors, *(torch.tensor(x, dtype=torch.long) for x in (labels, train, test)))
 
 

@@ -60,20 +60,15 @@ def on_ranks(side: int) -> None:
     residual = solve(A, np.full(stop - start, 6.0), quiet=comm.rank > 0)
     error = np.sqrt(comm.allreduce((residual**2).sum()) / side**3)
     if comm.rank == 0:
-        print(
-            f"cg on {side**3} unknowns and {comm.size} ranks: relative residual {error:.1e}",
-            end=" ",
-        )
-        print(f"in {time.perf_counter() - began:.2f} s")
+        where, seconds = f"{side**3} unknowns and {comm.size} ranks", time.perf_counter() - began
+        print(f"cg on {where}: relative residual {error:.1e} in {seconds:.2f} s")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--graph", help="a .npz or .mtx file of links (default: generated)")
     parser.add_argument("--stiffness", help="a positive definite matrix file (default: generated)")
-    parser.add_argument(
-        "--size", type=int, default=40, help="the side of the generated inputs' cube"
-    )
+    parser.add_argument("--size", type=int, default=40, help="the side of the generated cube")
     parser.add_argument("--stencil", type=int, metavar="SIDE", help="solve on a cube, with MPI")
     arguments = parser.parse_args()
     if arguments.stencil:
@@ -83,18 +78,14 @@ def main() -> None:
     if arguments.graph:
         links = abs(sp.load(arguments.graph)).astype(float)
     else:
-        source, target = (
-            size * np.random.default_rng(0).random((2, 10 * size)) ** [[1], [3]]
-        ).astype(int)
+        skewed = np.random.default_rng(0).random((2, 10 * size)) ** [[1], [3]]
+        source, target = (size * skewed).astype(int)
         links = sp.coo(source, target, np.ones(10 * size), (size, size))
     scores = pagerank(links)
     print("top pages:", ", ".join(f"{i} ({scores[i]:.4f})" for i in np.argsort(-scores)[:5]))
 
-    A = (
-        sp.load(arguments.stiffness)
-        if arguments.stiffness
-        else stencil_rows(arguments.size, 0, size)
-    )
+    path = arguments.stiffness
+    A = sp.load(path) if path else stencil_rows(arguments.size, 0, size)
     residual = solve(A, A.diagonal())
     print(f"cg on {A.shape[0]} unknowns: relative residual {np.sqrt((residual**2).mean()):.1e}")
 

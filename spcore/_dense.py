@@ -157,6 +157,11 @@ def astype(x: Array, dtype: DType) -> Array:
     return as_dense(x.astype(dtype, copy=False), "dtype")
 
 
+def summable(x: Array) -> Array:
+    """Floats in the type that they add up in, so that a composition rounds half types only once."""
+    return astype(x, "float32") if x.dtype.itemsize == 2 else x
+
+
 def copy(x: Array) -> Array:
     """A copy of ``x`` that gradients flow through."""
     return x.clone() if is_tensor(x) else x.copy()

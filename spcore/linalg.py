@@ -10,9 +10,9 @@ from typing import Any
 from numpy.linalg import LinAlgError
 
 from spcore._array import SparseArray
-from spcore._dense import Array, Shape, as_dense, astype, kind_of, unify, untracked
+from spcore._dense import Array, Shape, as_dense, astype, kind_of, summable, unify, untracked
 from spcore._operation import operation, untraced
-from spcore._ops.arguments import as_integer, is_distributed, require_sparse
+from spcore._ops.arguments import as_count, is_distributed, require_sparse
 from spcore._ops.creation import eye
 from spcore._ops.exchange import asarray
 from spcore._ops.layouts import asformat, coalesce, follow, ready_to_broadcast
@@ -49,7 +49,8 @@ def solve_triangular(
     """
     system = _System(A, b)
     A, lower, unit_diagonal = system.A, bool(lower), bool(unit_diagonal)
-    A = asformat(A, "csr") if A.pattern.form.block else coalesce(A)
+    form = A.pattern.form
+    A = asformat(A, form.unblocked.layout) if form.block else coalesce(A)
     step = triangle(A.pattern, lower, unit_diagonal)
     A = A if step is None else follow(A, step)
     x = substitute(A.pattern, A.values, system.b, lower=lower, unit_diagonal=unit_diagonal)
@@ -130,7 +131,7 @@ class _System:
             values, b = unify(values, b, scalars=[1.0])
         elif b.dtype.itemsize == 2:
             self.half_dtype = b.dtype
-            values, b = astype(values, "float32"), astype(b, "float32")
+            values, b = summable(values), summable(b)
         self.A, self.b = A if values is A.values else A.with_values(values), b
 
     def solution(self, x: Array) -> Array:
@@ -144,8 +145,8 @@ def _stopping_rule(rtol: float, maxiter: int | None) -> dict[str, Any]:
         raise TypeError(f"rtol must be a real number, not {type(rtol).__name__}")
     if not 0 <= rtol < 1:
         raise ValueError(f"rtol is {rtol}, but must lie in [0, 1)")
-    if maxiter is not None and as_integer(maxiter, "maxiter") < 0:
-        raise ValueError(f"maxiter is {maxiter}, but cannot be negative")
+    if maxiter is not None:
+        maxiter = as_count(maxiter, "maxiter")
     return {"rtol": float(rtol), "maxiter": maxiter}
 
 

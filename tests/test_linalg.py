@@ -14,6 +14,8 @@ from spcore._solvers.cg import iterate
 from spcore.linalg import LinAlgError, cg, solve, solve_triangular
 from tests.table import LAYOUTS
 
+pytestmark = pytest.mark.kernels
+
 SOLVERS = (solve_triangular, cg, solve)
 
 

@@ -11,6 +11,8 @@ import scipy.sparse
 import spcore as sp
 from tests.table import Case, Maker, assert_matches, dense, stored
 
+pytestmark = pytest.mark.kernels
+
 
 def scattered(rng, shape, lengths):
     """Small positive whole numbers, so that sums are exact and none cancels."""

@@ -6,7 +6,7 @@ import cupy
 
 from spcore._dense import Array
 from spcore._gpu.launch import ceil_div
-from spcore._gpu.structure import expand, published
+from spcore._gpu.structure import expand, offsets, published
 from spcore._pattern import View
 
 SHORTEST_PART = 256
@@ -45,8 +45,7 @@ def _analyse(ptr: Array, entries: int) -> RowPlan:
     # Split rows go first: a part's number is then that of its partial sum.
     rows = rows[cupy.argsort((lengths[rows] <= part_length).astype("int32"))]
     counts = (lengths[rows] + part_length - 1) // part_length
-    firsts = cupy.zeros(len(rows) + 1, "int64")
-    firsts[1:] = cupy.cumsum(counts)
+    firsts = offsets(counts)
     split = int((counts > 1).sum())
     partials = int(firsts[split])
 

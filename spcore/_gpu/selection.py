@@ -5,7 +5,7 @@ from typing import Any
 import cupy
 
 from spcore._dense import Array
-from spcore._gpu.structure import expand, published
+from spcore._gpu.structure import expand, offsets, published
 
 
 def sift(
@@ -71,8 +71,7 @@ def _series(numbers: Any, count: int) -> Array:
 
 def _runs(starts: Array, stops: Array) -> tuple[Array, Array]:
     """For the runs ``starts[i]:stops[i]`` end to end, each item's run and the item itself."""
-    ptr = cupy.zeros(len(starts) + 1, "int64")
-    ptr[1:] = (stops - starts).cumsum()
+    ptr = offsets(stops - starts)
     run = expand(ptr, ptr.dtype)
     return run, cupy.arange(len(run)) + (starts - ptr[:-1])[run]
 

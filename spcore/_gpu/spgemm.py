@@ -9,7 +9,7 @@ from spcore._dense import Array
 from spcore._gpu.elements import ELEMENTS
 from spcore._gpu.launch import Index, Kernel
 from spcore._gpu.operands import Batch
-from spcore._gpu.structure import expand, published
+from spcore._gpu.structure import expand, offsets, published
 from spcore._pattern import View
 from spcore._pattern.product import Product
 
@@ -20,8 +20,7 @@ PRODUCTS_AT_ONCE = 2**23
 
 def multiply_patterns(left: View, right: View, cols: int) -> tuple[Array, Array]:
     rows = len(left.ptr) - 1
-    before = cupy.zeros(len(left.idx) + 1, "int64")  # the products before each entry of left
-    before[1:] = cupy.diff(right.ptr)[left.idx].cumsum()
+    before = offsets(cupy.diff(right.ptr)[left.idx])  # the products before each entry of left
     entry_rows = expand(left.ptr, before.dtype)
     left_ptr, row_before = left.ptr.get(), before[left.ptr].get()
     ptr, parts, first = cupy.zeros(rows + 1, "int64"), [right.idx[:0]], 0

@@ -27,6 +27,13 @@ def adopt(indices: Array, bound: int, dtype: np.dtype) -> tuple[Array, int]:
     return copy, int(outside.argmax()) if outside.any() else -1
 
 
+def offsets(lengths: Array) -> Array:
+    """Where each of these runs starts if they lie end to end, and then their total."""
+    ptr = cupy.zeros(len(lengths) + 1, "int64")
+    ptr[1:] = lengths.cumsum()
+    return ptr
+
+
 def expand(ptr: Array, dtype: np.dtype) -> Array:
     entries = cupy.arange(int(ptr[-1]), dtype=dtype)
     return published(cupy.searchsorted(ptr[1:], entries, side="right").astype(dtype, copy=False))

@@ -39,8 +39,12 @@ class DistributedArray:
 
     @property
     def values(self) -> Array:
-        """The values of this rank's rows."""
+        """The values of this rank's rows, which may be changed in place."""
         return self.local.values
+
+    @values.setter
+    def values(self, values: Array) -> None:
+        self.local.values = values
 
     @property
     def dtype(self) -> np.dtype:

@@ -49,15 +49,9 @@ class Plan:
                 self._numbers(col[entries], is_ghost[entries], near),
                 (len(edge_rows), len(near) + len(self._ghosts)),
             )
-            self.edge_entries, self.edge_rows, self.edge_cols = (
-                Places(x, pattern.device)
-                for x in (
-                    entries,
-                    _elements(edge_rows, height),
-                    _elements(near - self._first, width),
-                )
-            )
-            self._edge_entries = entries
+            self.edge_entries = Places(entries, pattern.device)
+            self.edge_rows = Places(_elements(edge_rows, height), pattern.device)
+            self.edge_cols = Places(_elements(near - self._first, width), pattern.device)
 
     @property
     def own_count(self) -> int:
@@ -92,9 +86,8 @@ class Plan:
         return numbers
 
     def _without_edge(self, edge_column: int, cols: int) -> Pattern:
-        row, col, _ = self._entries()
-        col = col - self._first
-        col[self._edge_entries] = edge_column
+        row, col, is_ghost = self._entries()
+        col = np.where(np.isin(row, row[is_ghost]), edge_column, col - self._first)
         return self._local(row, col, (self.pattern.form.grid[0], cols))
 
     def _local(self, row: Array, col: Array, grid: tuple[int, int]) -> Pattern:

@@ -40,6 +40,14 @@ def as_integer(number: Any, name: str) -> int:
         raise TypeError(f"{name} is {number!r}, but must be an integer") from None
 
 
+def as_count(number: Any, name: str) -> int:
+    """The argument ``name`` as a Python integer that is not negative."""
+    count = as_integer(number, name)
+    if count < 0:
+        raise ValueError(f"{name} is {count}, but cannot be negative")
+    return count
+
+
 def as_axis(axis: Any, ndim: int) -> int:
     """An axis, counted from the end."""
     if isinstance(axis, bool) or not hasattr(axis, "__index__"):

@@ -15,6 +15,7 @@ from spcore._dense import (
     kind_of,
     namespace,
     on_device_of,
+    summable,
     unify,
 )
 from spcore._operation import operation
@@ -22,7 +23,7 @@ from spcore._ops.arguments import as_matrix, require_sparse
 from spcore._ops.layouts import merge, ready_to_broadcast, shared_shape
 from spcore._pattern import Pattern
 from spcore._pattern.batches import rebatch
-from spcore._primitives.attention import attend, attention_weights, fuses, summable
+from spcore._primitives.attention import attend, attention_weights, fuses
 from spcore._primitives.products import spmm
 
 

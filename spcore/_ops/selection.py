@@ -7,7 +7,7 @@ from typing import Any
 from spcore._array import SparseArray
 from spcore._dense import BFLOAT16, Array, namespace, unify, untracked
 from spcore._operation import operation
-from spcore._ops.arguments import as_axis, as_integer, require_sparse
+from spcore._ops.arguments import as_axis, as_count, as_integer, require_sparse
 from spcore._ops.indexing import read, with_axes
 from spcore._ops.layouts import coalesce, follow, unblocked, unshared
 from spcore._pattern import IndexMap, Pattern, Step, derived
@@ -71,8 +71,7 @@ def topk(A: SparseArray, k: int, axis: int | None = None) -> SparseArray:
         With a pattern for each matrix, and in the layout that ``tril`` would give.
     """
     require_sparse(A, "A")
-    if as_integer(k, "k") < 0:
-        raise ValueError(f"k is {k}, but cannot be negative")
+    k = as_count(k, "k")
     if axis is not None:
         axis = as_axis(axis, A.ndim)
         if axis < -2:

@@ -79,7 +79,7 @@ class Form:
         return f"Form{self._fields}"
 
     def _replace(self, **changes: Any) -> Form:
-        fields = {"shape": self.shape, "blocksize": self.blocksize, "batch": self.batch}
+        fields: Any = {"shape": self.shape, "blocksize": self.blocksize, "batch": self.batch}
         return Form(self.layout, **fields | changes)
 
     @property
@@ -115,6 +115,10 @@ class Form:
         sizes = list(shared)
         last = [sizes.pop() if size is None else size for size in reversed(self.batch)]
         return (*sizes, *reversed(last))
+
+    def copies_shape(self, shared: Shape) -> Shape:
+        """``batch_shape`` with 1 for each own axis: how the values' copies lie in the batch."""
+        return self.with_batch(tuple(own and 1 for own in self.batch)).batch_shape(shared)
 
     def shared_shape(self, batch: tuple[Any, ...]) -> Shape:
         """The leading axes of the values of an array whose batch shape is ``batch``."""

@@ -7,11 +7,11 @@ import math
 from spcore._dense import (
     Array,
     Shape,
-    astype,
     broadcast_shapes,
     kind_of,
     namespace,
     on_device_of,
+    summable,
     unify,
 )
 from spcore._pattern import Pattern, derived
@@ -83,11 +83,6 @@ def fuses(pattern: Pattern, q: Array, v: Array) -> bool:
     size = q.dtype.itemsize
     fits = size <= 4 and max(features) * size <= 256 and max(pattern.shape) < 2**30
     return fits and min(pattern.blocksize) >= 16
-
-
-def summable(x: Array) -> Array:
-    """``x`` in the type that it adds up in, so that a composition rounds half types only once."""
-    return astype(x, "float32") if x.dtype.itemsize == 2 else x
 
 
 def attention_weights(

@@ -73,8 +73,7 @@ def lu_solve(
     batch = out.shape[:-2]
     copies = np.arange(np.prod(shared, dtype=int))
     values = values.reshape(len(copies), pattern.slots)
-    ones = form._replace(batch=tuple(own and 1 for own in form.batch)).batch_shape(shared)
-    copies = np.broadcast_to(copies.reshape(ones), batch)
+    copies = np.broadcast_to(copies.reshape(form.copies_shape(shared)), batch)
     matrices = np.arange(form.matrices).reshape([own or 1 for own in form.batch])
     matrices = np.broadcast_to(matrices, batch)
 

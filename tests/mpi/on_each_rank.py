@@ -72,7 +72,8 @@ def check_ranks_with_no_rows_and_shared_values():
     local = A[: 60 if IS_LAST else 0].copy()
     D = mpi.from_local_rows(local, COMM)
     check_products(A, D)
-    local.values[...] *= 3
+    local.values[...] *= 1.5
+    D.values *= 2
     check_products(3 * A, D)
     check_products(-3 * A, D.with_values(-D.values))
 

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from spcore._dense import summable
 from spcore._pattern import Pattern
 from spcore._primitives.attention import (
     attend,
     attend_backward,
     attention_weights,
     split_gradients,
-    summable,
 )
 from spcore._primitives.products import spmm
 from spcore._torch.autograd import Gradients, Wanted, derivative

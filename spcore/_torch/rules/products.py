@@ -74,8 +74,13 @@ def sddmm_gradients(
     if wanted[0]:
         to_left = spmm(P, grad, right.mH, None, alpha=alpha)
     if wanted[1]:
-        to_right = spmm(P.T, grad.mT if P.form.block else grad, left.conj(), None, alpha=alpha).mT
+        to_right = spmm(P.T, transposed_values(P, grad), left.conj(), None, alpha=alpha).mT
     return to_left, to_right, _scaled(grad, beta) if wanted[2] else None
+
+
+def transposed_values(P: Pattern, values: Tensor) -> Tensor:
+    """The values on ``P.T`` of the transpose."""
+    return values.mT if P.form.block else values
 
 
 def adjoint_values(P: Pattern, values: Tensor) -> Tensor:

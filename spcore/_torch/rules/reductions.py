@@ -7,7 +7,7 @@ import math
 import torch
 from torch import Tensor
 
-from spcore._dense import Shape
+from spcore._dense import Shape, summable
 from spcore._pattern import Pattern
 from spcore._primitives.reductions import extreme_places, extreme_products, reduce, softmax, spread
 from spcore._torch.autograd import Gradients, Wanted, derivative
@@ -16,7 +16,7 @@ from spcore._torch.autograd import Gradients, Wanted, derivative
 @derivative(spread, on=lambda P: (None,))
 def spread_gradients(P: Pattern, grad: Tensor, _: Wanted, x: Tensor, result: Tensor) -> Gradients:
     axis = -1 if x.shape[-2] != 1 else -2 if x.shape[-1] != 1 else None
-    return (reduce(P, _widened(grad), how="sum", axis=axis).to(grad.dtype),)
+    return (reduce(P, summable(grad), how="sum", axis=axis).to(grad.dtype),)
 
 
 @derivative(
@@ -47,7 +47,7 @@ def softmax_gradients(
     P: Pattern, grad: Tensor, _: Wanted, values: Tensor, result: Tensor, *, logarithm: bool
 ) -> Gradients:
     """``dx = t - p * sum(t)``, where ``t`` is ``p * dy``, or ``dy`` for the logarithm."""
-    y, grad = _widened(result), _widened(grad)
+    y, grad = summable(result), summable(grad)
     if logarithm:
         weights, terms = y.exp(), grad.masked_fill(y == -math.inf, 0)
     else:
@@ -79,9 +79,7 @@ def extreme_products_gradients(
     in_values, in_x = places.clamp(min=0).split(cols, -1)
     is_empty = places[..., :cols] < 0
 
-    shared = values.shape[: -len(P.entry_shape)]
-    kinds = tuple(own and 1 for own in P.batch)
-    batch = P.form._replace(batch=kinds).batch_shape(tuple(shared))
+    batch = P.form.copies_shape(tuple(values.shape[: -len(P.entry_shape)]))
     in_values = in_values + _numbered(batch, grad) * math.prod(P.entry_shape)
     in_x = (in_x + _numbered(x.shape[:-2], grad) * x.shape[-2]) * cols
     in_x = in_x + torch.arange(cols, device=grad.device)
@@ -112,7 +110,3 @@ def _picked(x: Tensor, at: Tensor) -> Tensor:
 def _numbered(batch: Shape, like: Tensor) -> Tensor:
     """The flat number of each matrix of a batch."""
     return torch.arange(math.prod(batch), device=like.device).view(*batch, 1, 1)
-
-
-def _widened(x: Tensor) -> Tensor:
-    return x.float() if x.element_size() == 2 else x

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from spcore._pattern import Pattern
 from spcore._pattern.product import Product
 from spcore._primitives.sparse_product import spgemm
 from spcore._torch.autograd import Gradients, Wanted, derivative
-from spcore._torch.rules.products import adjoint_values
+from spcore._torch.rules.products import adjoint_values, transposed_values
 
 
 @derivative(spgemm, reads={"left": ["right"], "right": ["left"]}, on=lambda P: (P.left, P.right))
@@ -24,9 +23,6 @@ def spgemm_gradients(
         to_right = spgemm(Product(B, A.T, C, True), adjoint_values(A, left), grad)
     elif wanted[1]:
         # Transposed, so that the pattern that holds every entry stands on the left.
-        to_right = _mT(B, spgemm(Product(B.T, C.T, A, True), _mT(C, grad), left.conj()))
+        flipped = spgemm(Product(B.T, C.T, A, True), transposed_values(C, grad), left.conj())
+        to_right = transposed_values(B.T, flipped)
     return to_left, to_right
-
-
-def _mT(P: Pattern, values: Tensor) -> Tensor:
-    return values.mT if P.form.block else values
