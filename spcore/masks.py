@@ -141,7 +141,7 @@ def _on_blocks(
     """The blocks at these places, with the values that ``sees`` gives for their places."""
     form = Form("bsr", (length, length), (size, size))
     pattern = assemble(form, row, col, (len(row), size, size)).pattern
-    return SparseArray(pattern, sees(pattern.row.astype(int), pattern.col.astype(int)))
+    return SparseArray(pattern, sees(pattern._row.astype(int), pattern._col.astype(int)))
 
 
 def _block_length(length: int, blocksize: int | None) -> int:

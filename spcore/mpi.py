@@ -70,7 +70,7 @@ def _split(A: SparseArray, count: int) -> list[tuple[SparseArray, str]]:
     check_local(A, "A")
     rows, height = A.shape[0], A.blocksize[0]
     unit = math.lcm(*A.blocksize) if rows == A.shape[1] else height
-    units = to_device(A.pattern.row, "cpu") // (unit // height)
+    units = to_device(A.pattern._row, "cpu") // (unit // height)
     # A row costs about as much as an entry, and this way empty rows are shared out too.
     work = np.cumsum(np.bincount(units, minlength=rows // unit) + 1)
     cuts = np.searchsorted(work, work[-1:].sum() * np.arange(1, count) / count, "right") * unit

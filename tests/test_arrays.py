@@ -226,7 +226,7 @@ def test_a_transpose_moves_no_data(layout):
         layout, layout
     )
     assert np.shares_memory(A.T.values, A.values)
-    assert np.shares_memory(A.T.pattern.row, A.pattern.col)
+    assert np.shares_memory(A.T.pattern._row, A.pattern._col)
     assert A.T.T.pattern is A.pattern
 
 

@@ -1,11 +1,30 @@
 """Mistakes that must end in a clear error, and never in a crash or a changed matrix."""
 
+import contextlib
+import pickle
+
 import numpy as np
 import pytest
 import torch
 
 import spcore as sp
 from spcore.nn import SparseLinear, SparseParameter
+
+
+@pytest.mark.parametrize("layout", ["coo", "csr", "csc", "bsr", "bsc"])
+def test_a_pattern_cannot_be_changed_through_its_attributes(layout):
+    D = np.arange(1.0, 25).reshape(4, 6)
+    A = sp.asarray(D, layout, blocksize=2 if "b" in layout else None)
+    for pattern in (A.pattern, A.pattern.T):
+        for name in ["row", "col"] + ["indptr", "indices"] * (layout != "coo"):
+            with contextlib.suppress(ValueError):  # in case NumPy comes to refuse
+                np.add.at(getattr(pattern, name), 1, 2**30)
+        for name in ("shape", "layout", "blocksize", "batch", "device", "nnz", "row"):
+            with pytest.raises(AttributeError):
+                setattr(pattern, name, (2, 2))
+    for B in (A, A.to_scipy(), pickle.loads(pickle.dumps(A))):
+        np.testing.assert_array_equal(B @ np.eye(6), D)
+    assert np.array_equal(SparseParameter(A)().to_dense().detach(), D)
 
 
 def shrunk(x, nbytes):

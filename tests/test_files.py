@@ -32,8 +32,8 @@ def sparse(layout, *shape, **options):
 def assert_identical(got, expected):
     assert (got.shape, got.pattern.form) == (expected.shape, expected.pattern.form)
     assert_array_equal(got.values, expected.values, strict=True)
-    for name, indices in expected.pattern.arrays().items():
-        assert_array_equal(got.pattern.arrays()[name], indices)
+    for name, indices in expected.pattern._arrays().items():
+        assert_array_equal(got.pattern._arrays()[name], indices)
     assert got.values.flags.writeable
 
 

@@ -44,7 +44,7 @@ def keys(draw, shape):
 
 def is_canonical(A):
     """Worked out afresh, since an operation only claims it."""
-    return sp._pattern.build_pattern(A.pattern.form, **A.pattern.arrays()).is_canonical
+    return sp._pattern.build_pattern(A.pattern.form, **A.pattern._arrays()).is_canonical
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

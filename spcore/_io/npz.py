@@ -47,15 +47,15 @@ def write(file: BinaryIO, A: SparseArray, *, compressed: bool) -> None:
         members["batch"] = [SHARED if size is None else size for size in kinds_of(A)]
     if pattern.form.compressed:
         members |= {
-            "indptr": pattern.indptr.astype(pattern.indices.dtype),
-            "indices": pattern.indices,
+            "indptr": pattern._indptr.astype(pattern._indices.dtype),
+            "indices": pattern._indices,
         }
     elif pattern.batch:
         matrix = np.repeat(np.arange(pattern.form.matrices), np.diff(pattern.offsets))
-        coords = *np.unravel_index(matrix, pattern.form.own), pattern.row, pattern.col
-        members["coords"] = np.stack(coords, dtype=pattern.row.dtype)
+        coords = *np.unravel_index(matrix, pattern.form.own), pattern._row, pattern._col
+        members["coords"] = np.stack(coords, dtype=pattern._row.dtype)
     else:
-        members |= {"row": pattern.row, "col": pattern.col}
+        members |= {"row": pattern._row, "col": pattern._col}
 
     # The default level, which numpy.savez_compressed uses, takes far longer to save a little more.
     method = zipfile.ZIP_DEFLATED if compressed else zipfile.ZIP_STORED

@@ -70,9 +70,9 @@ def to_scipy(A: SparseArray) -> Any:
     values = A.values.astype(np.float32 if is_half else A.dtype.newbyteorder("="), order="C")
     if A.layout == "coo":
         return scipy.sparse.coo_array(
-            (values, (A.pattern.row.copy(), A.pattern.col.copy())), A.shape
+            (values, (A.pattern._row.copy(), A.pattern._col.copy())), A.shape
         )
-    arrays = values, A.pattern.indices.copy(), A.pattern.indptr.astype(A.pattern.indices.dtype)
+    arrays = values, A.pattern._indices.copy(), A.pattern._indptr.astype(A.pattern._indices.dtype)
     return getattr(scipy.sparse, f"{A.layout}_array")(arrays, A.shape)
 
 

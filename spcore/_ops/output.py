@@ -24,6 +24,9 @@ def check_out(out: Array, shape: Shape, like: Array) -> None:
     if isinstance(out, np.ndarray) and not out.flags.writeable:
         raise ValueError("out is read-only")
     if is_tensor(out):
+        steps = zip(shape, out.stride(), strict=True)
+        if 0 not in shape and any(size > 1 and stride == 0 for size, stride in steps):
+            raise ValueError("out is expanded, so its elements share memory; pass a clone")
         torch_support().tensors.check_room(out)
 
 

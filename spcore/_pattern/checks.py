@@ -8,7 +8,7 @@ import numpy as np
 
 from spcore._backends import Backend, backend_for
 from spcore._dense import Array, as_dense, device_of, to_device, untracked
-from spcore._pattern.form import LARGEST_INDEX, Form, index_dtype
+from spcore._pattern.form import LARGEST_INDEX, Form, as_sizes, index_dtype
 from spcore._pattern.pattern import Pattern
 from spcore._pattern.structure import from_sorted
 
@@ -43,8 +43,14 @@ def build_pattern(form: Form, device: str | None = None, **arrays: Any) -> Patte
 
 
 def restore_pattern(fields: tuple[Any, ...], arrays: dict[str, Array]) -> Pattern:
-    """The pattern that was pickled."""
-    return build_pattern(Form(*fields), **arrays)
+    """The pattern that was pickled, which may have been damaged since."""
+    layout, shape, blocksize, batch = fields
+    batch = tuple(size if size is None else as_sizes([size], "batch")[0] for size in batch)
+    form = Form(layout, as_sizes(shape, "shape"), as_sizes(blocksize, "blocksize"))
+    names = {"indptr", "indices"} if form.compressed else {"row", "col", "offsets"}
+    if set(arrays) != names:
+        raise ValueError(f"a pickled {layout} pattern has the index arrays {list(arrays)}")
+    return build_pattern(form.with_batch(batch), **arrays)
 
 
 def nonzero_pattern(x: Array, layout: str | None, blocksize: Any) -> Pattern:

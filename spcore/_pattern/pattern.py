@@ -14,7 +14,7 @@ from spcore._backends import Backend
 from spcore._dense import Array, Shape, to_device
 from spcore._kernels.dlpack import untraced_property
 from spcore._operation import untraced
-from spcore._pattern.form import Form
+from spcore._pattern.form import Form, Kinds
 from spcore._pattern.storage import MetaStorage, Order, Storage, TracedStorage, View
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -59,23 +59,51 @@ class Pattern:
     batch : tuple
         The last batch axes: a size where each matrix has its own pattern, None where they share.
     device : str
+    row, col, indptr, indices : array
+        As those of a ``SparseArray``.
     """
 
+    form: Form
+    layout: str
+    shape: tuple[int, int]
+    blocksize: tuple[int, int]
+    batch: Kinds
+    storage: Storage | MetaStorage | TracedStorage
+    transposed: bool  # whether the storage's major axis is our columns
+    device: str
+    slots: int  # nnz, or its upper bound on the meta device
+    entry_shape: Shape  # the last axes of the values
+    _transpose: Callable[[], Pattern | None]
+    _derived: dict[Any, Any]
     _flipped = False  # whether it is the transpose of what its handle stands for
+
+    row = property(lambda self: self.for_users("row"))
+    col = property(lambda self: self.for_users("col"))
+    indptr = property(lambda self: self.for_users("indptr"))
+    indices = property(lambda self: self.for_users("indices"))
 
     def __init__(
         self, form: Form, storage: Storage | MetaStorage | TracedStorage, transposed: bool
     ) -> None:
-        self.form = form
-        self.layout, self.shape = form.layout, form.shape
-        self.blocksize, self.batch = form.blocksize, form.batch
-        self.storage = storage
-        self.transposed = transposed  # whether the storage's major axis is our columns
-        self.device = storage.device
-        self.slots = storage.slots  # nnz, or its upper bound on the meta device
-        self.entry_shape: Shape = (storage.slots, *form.block)  # the last axes of the values
-        self._transpose: Callable[[], Pattern | None] = lambda: None
-        self._derived: dict[Any, Any] = {}
+        self.__dict__.update(
+            form=form,
+            layout=form.layout,
+            shape=form.shape,
+            blocksize=form.blocksize,
+            batch=form.batch,
+            storage=storage,
+            transposed=transposed,
+            device=storage.device,
+            slots=storage.slots,
+            entry_shape=(storage.slots, *form.block),
+            _transpose=lambda: None,
+            _derived={},
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name[0] != "_" and name in self.__dict__:
+            raise AttributeError(f"a pattern is immutable, so its {name} cannot be set")
+        object.__setattr__(self, name, value)
 
     @staticmethod
     def compressed(form: Form, ptr: Array, idx: Array, *, canonical: bool = False) -> Pattern:
@@ -118,7 +146,8 @@ class Pattern:
         if transpose is None:
             transpose = Pattern(self.form.T, self.storage, not self.transposed)
             # One link is weak, so that the pair is freed without the cycle collector.
-            self._transpose, transpose._transpose = lambda: transpose, weakref.ref(self)
+            self.__dict__["_transpose"] = lambda: transpose
+            transpose.__dict__["_transpose"] = weakref.ref(self)
         return transpose
 
     @property
@@ -165,27 +194,23 @@ class Pattern:
             return xp.searchsorted(storage.major, firsts) if ptr is None else ptr[firsts]
 
     @property
-    @untraced
-    def row(self) -> Array:
+    def _row(self) -> Array:
         """The block row of each entry within its matrix."""
         return self._unfold(self.coordinates[0], self.form.grid[0])
 
     @property
-    @untraced
-    def col(self) -> Array:
+    def _col(self) -> Array:
         """The block column of each entry within its matrix."""
         return self._unfold(self.coordinates[1], self.form.grid[1])
 
     @property
-    @untraced
-    def indices(self) -> Array:
+    def _indices(self) -> Array:
         """The uncompressed coordinate of each entry: the matrices' indices end to end."""
         self._require_compressed("indices")
-        return self.row if self.transposed else self.col
+        return self._row if self.transposed else self._col
 
     @property
-    @untraced
-    def indptr(self) -> Array:
+    def _indptr(self) -> Array:
         """The offsets of rows or columns, with the pattern's own batch axes in front."""
         self._require_compressed("indptr")
         ptr: Array = self.storage.ptr
@@ -203,17 +228,17 @@ class Pattern:
 
         Being read-only is not enough: ``ufunc.at`` and ``torch.as_tensor`` write all the same.
         """
-        return self._kept_copy(name) if self.device == "cpu" else getattr(self, name)
+        return self._kept_copy(name) if self.device == "cpu" else getattr(self, f"_{name}")
 
     @derived
     def _kept_copy(self, name: str) -> Array:
-        return _protected(getattr(self, name).copy())
+        return _protected(getattr(self, f"_{name}").copy())
 
-    def arrays(self) -> dict[str, Array]:
+    def _arrays(self) -> dict[str, Array]:
         """The index arrays by name, as ``build_pattern`` takes them."""
         if self.form.compressed:
-            return {"indptr": self.indptr, "indices": self.indices}
-        return {"row": self.row, "col": self.col, "offsets": _protected(self.offsets)}
+            return {"indptr": self._indptr, "indices": self._indices}
+        return {"row": self._row, "col": self._col, "offsets": _protected(self.offsets)}
 
     def to(self, device: str) -> Pattern:
         """The same pattern on ``device``."""
@@ -225,7 +250,7 @@ class Pattern:
         if isinstance(self.storage, MetaStorage):
             order = self.storage.exact, self.storage.is_canonical, self.has_duplicates
             return _restore_meta, (tuple(self.form), self.slots, self.transposed, *order)
-        return restore_pattern, (tuple(self.form), self.arrays())
+        return restore_pattern, (tuple(self.form), self._arrays())
 
     def __deepcopy__(self, memo: Any) -> Pattern:
         return self

@@ -26,6 +26,8 @@ LAYOUTS = ("coo", "csr", "csc", "bsr", "bsc")
 class Deferred(Pattern):
     """A pattern that was made inside a graph. Used outside, it turns into the real one."""
 
+    __setattr__ = object.__setattr__  # type: ignore[assignment]
+
     def __init__(
         self, form: Form, values: Any, device: str, reference: Any, transposed: Any, order: Any
     ) -> None:

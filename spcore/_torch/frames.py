@@ -72,7 +72,7 @@ class Frame:
         ptr, idx = (torch.empty(s, dtype=self.index_dtype, device=pattern.device) for s in shapes)
         if ptr.is_meta:
             return ptr, idx
-        return _filled(ptr, pattern.indptr), _filled(idx, pattern.indices)
+        return _filled(ptr, pattern._indptr), _filled(idx, pattern._indices)
 
     def tensor(self, values: Tensor, layout: torch.layout) -> Tensor:
         """``values`` as a tensor in COO or in the frame's own layout, outside autograd."""

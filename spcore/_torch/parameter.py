@@ -150,7 +150,7 @@ class SparseParameter(torch.nn.Module):
         """The pattern of these index tensors: ours, with its analysis, if they are the same."""
         ours, arrays = self._pattern, {key: tensors[name] for key, name in self._names.items()}
         if all(str(x.device) == ours.device != "meta" for x in arrays.values()) and all(
-            torch.equal(arrays[key], as_tensor(x)) for key, x in ours.arrays().items()
+            torch.equal(arrays[key], as_tensor(x)) for key, x in ours._arrays().items()
         ):
             return ours
         return build_pattern(ours.form, **arrays)
@@ -192,7 +192,7 @@ class SparseParameter(torch.nn.Module):
         """Use the pattern that the buffers hold. Compiled code can only compare digests."""
         device, digest = self.values.device, 0
         if pattern.device != "meta":
-            for x in pattern.arrays().values():
+            for x in pattern._arrays().values():
                 digest = zlib.crc32(to_device(x, "cpu").tobytes(), digest)
         # Real indices outlive a stay on the meta device.
         stays = "meta" in (pattern.device, device.type)
@@ -208,9 +208,9 @@ class SparseParameter(torch.nn.Module):
 
 
 def _index_arrays(pattern: Pattern) -> dict[str, Array]:
-    """``pattern.arrays()``, also on the meta device."""
+    """``pattern._arrays()``, also on the meta device."""
     if pattern.device != "meta":
-        return pattern.arrays()
+        return pattern._arrays()
     form, entries = pattern.form, MetaArray((pattern.slots,), pattern.storage.dtype)
     if not form.compressed:
         return {"row": entries, "col": entries, "offsets": MetaArray((form.matrices + 1,), "int64")}
