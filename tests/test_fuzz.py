@@ -4,8 +4,11 @@ Values are small whole numbers, so sums are exact in any order and most results 
 ``SPCORE_FUZZ_CASES`` sets the length of a run, and ``SPCORE_FUZZ_SEED`` its first seed.
 """
 
+import copy
 import os
 import pickle
+import re
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -20,7 +23,10 @@ FIRST_SEED = int(os.environ.get("SPCORE_FUZZ_SEED", 0))
 SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("SPCORE_FUZZ_CASES", 150)))
 DTYPES = ["f4", "f4", "f8", "f8", "c8", "c16", "i4", "i8"]
 LAYOUTS = ["coo", "csr", "csc", "bsr", "bsc"]
-STRATEGIES = ["pack", "prefetch", "reorder", "row by row", "scatter", "shorthand", "tiles"]
+KERNELS = "".join(
+    path.read_text() for path in Path(__file__).parents[1].glob("spcore/*/*.p[xy][ix]")
+)
+STRATEGIES = sorted(set(re.findall(r'choose\(\s*"([^"]+)"', KERNELS)))
 
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 
@@ -98,6 +104,18 @@ def matrix(rng, shape, dtype, layout=None, block=None):
     return A, dense
 
 
+def partner(rng, A, shape, dtype):
+    """A second operand, often in the layout of ``A``, as the quickest paths want it."""
+    is_alike = rng.random() < 0.5 and not any(np.remainder(shape, A.blocksize))
+    return matrix(rng, shape, dtype, *(A.layout, A.blocksize) * is_alike)
+
+
+def again_and_again(rng, B, E):
+    """One pattern with other values each time, so that later uses find its analysis."""
+    for factor in range(1, pick(rng, 2, 4)):
+        yield B.with_values(B.values * factor), E * factor
+
+
 def blocksize(rng, layout, shape):
     if "b" in layout:
         return tuple(pick(rng, *(d for d in range(1, 34) if n % d == 0)) for n in shape[-2:])
@@ -112,6 +130,12 @@ def check(result, expected, tolerance=0):
     assert np.shape(dense) == np.shape(expected)
     if not np.array_equal(dense, expected):
         np.testing.assert_allclose(dense, expected, rtol=tolerance, atol=tolerance)
+
+
+def check_sparse(A, D):
+    """Also builds the pattern anew, which checks its indices and what it claims of their order."""
+    check(A, D)
+    assert not A.pattern.is_canonical or pickle.loads(pickle.dumps(A.pattern)).is_canonical
 
 
 def product(a, b):
@@ -131,6 +155,13 @@ def times_vector(rng, A, D):
     for _ in range(3):  # later calls on a pattern take other strategies
         x = numbers(rng, D.shape[-1], pick(rng, D.dtype, D.dtype, "f4", "i1", "f2"))
         check(A @ x, product(D, x))
+
+
+def vector_times(rng, A, D):
+    x, out = numbers(rng, D.shape[-2], D.dtype), np.empty(D.mT.shape[:-1], D.dtype)
+    check(x @ A, product(x, D))
+    assert sp.matmul(A.mT, x, out=out) is out
+    check(out, product(x, D))
 
 
 def times_matrix(rng, A, D):
@@ -183,14 +214,16 @@ def into_out(rng, A, D):
 
 
 def times_sparse(rng, A, D):
-    B, E = matrix(rng, (D.shape[-1], some_width(rng, D)), D.dtype)
-    check(A @ B, product(D, E))
+    for B, E in again_and_again(rng, *partner(rng, A, (D.shape[-1], some_width(rng, D)), D.dtype)):
+        check_sparse(A @ B, product(D, E))
 
 
 def sampled(rng, A, D):
     depth = some_width(rng, D)
     x, y = numbers(rng, (D.shape[-2], depth), D.dtype), numbers(rng, (depth, D.shape[-1]), D.dtype)
-    check(sp.sampled_addmm(A, x, y), D + stored(A) * product(x, y))
+    alpha, beta = pick(rng, 1, 1, 0, -2), pick(rng, 1, 0, 3)
+    expected = beta * D + alpha * stored(A) * product(x, y)
+    check_sparse(sp.sampled_addmm(A, x, y, alpha=alpha, beta=beta), expected)
 
 
 def reduce(rng, A, D):
@@ -252,7 +285,8 @@ def convert(rng, A, D):
 
 def tidy(rng, A, D):
     again = lambda: pickle.loads(pickle.dumps(A, pick(rng, 2, 5)))  # noqa: E731
-    return pick(rng, A.coalesce, A.eliminate_zeros, A.copy, again)(), D
+    through_scipy = lambda: sp.asarray(A.to_scipy()) if D.ndim == 2 else A  # noqa: E731
+    return pick(rng, A.coalesce, A.eliminate_zeros, A.copy, again, through_scipy)(), D
 
 
 def transpose(rng, A, D):
@@ -260,9 +294,11 @@ def transpose(rng, A, D):
 
 
 def combine(rng, A, D):
-    B, E = matrix(rng, D.shape[-2:], D.dtype)
-    check(A * B, D * E)
-    check(sp.sparse_mask(pick(rng, A, D), B), D * stored(B))
+    for B, E in again_and_again(rng, *partner(rng, A, D.shape[-2:], D.dtype)):
+        check_sparse(A * B, D * E)
+        check_sparse(A + B, D + E)
+        check_sparse(sp.sparse_mask(pick(rng, A, D), B), D * stored(B))
+    check(2 * A - A * A, 2 * D - D * D)
     check(A * (x := numbers(rng, pick(rng, D.shape[-1:], (D.shape[-2], 1)), D.dtype)), D * x)
     return pick(rng, (A + B, D + E), (B - A, E - D))
 
@@ -275,13 +311,18 @@ def triangle(rng, A, D):
 def join(rng, A, D):
     if D.size > 300_000 or D.ndim > 2:
         return None
-    B, E = matrix(rng, D.shape, D.dtype)
-    how = pick(rng, "stack", "share", -1, -2)
+    B, E = partner(rng, A, D.shape, D.dtype)
+    how = pick(rng, "stack", "share", "diagonal", -1, -2)
+    if how == "diagonal":
+        return sp.block_diag([A, B]), np.block([[D, 0 * D], [0 * E, E]])
     if how == "stack":
         return sp.stack([A, B]), np.stack([D, E])
     if how == "share":
         return A.with_values(awkward(rng, np.stack([A.values, -A.values]))), np.stack([D, -D])
-    return sp.concat([A, B], how), np.concatenate([D, E], how)
+    shape = list(D.shape)
+    shape[how] = pick(rng, 0, 1, shape[how] // 2)
+    C, F = partner(rng, A, tuple(shape), D.dtype)
+    return sp.concat([A, C, B], how), np.concatenate([D, F, E], how)
 
 
 def some_key(rng, size):
@@ -291,13 +332,14 @@ def some_key(rng, size):
         slice(None),
         slice(end(), end(), pick(rng, None, 2, -1, -3, 2**62)),
         pick(rng, int(rng.integers(-size - 1, size + 1)), 2**32),
-        awkward(rng, rng.integers(-size, max(size, 1), pick(rng, 0, 1, 9, 60))),
+        awkward(rng, rng.integers(-size, max(size, 1), pick(rng, 0, 1, 9, 60) * bool(size))),
         rng.random(size) < 0.5,
     )
 
 
 def index(rng, A, D):
-    key = (..., *(some_key(rng, size) for size in D.shape[-2:]))
+    key = tuple(some_key(rng, size) for size in D.shape)
+    key = pick(rng, key, key[0], (..., key[-1]), (..., *key[-2:]))
     try:
         expected = D[key]
     except IndexError:
@@ -310,18 +352,25 @@ def index(rng, A, D):
 
 
 STEPS = [
-    *(times_broadcast, times_nan, narrow_types),
+    *(times_broadcast, times_nan, narrow_types, vector_times),
     *(times_vector, times_matrix, into_out, times_sparse, sampled, reduce, aggregate, softmax),
     *(attention, topk, solve_triangular, convert, tidy, transpose, combine, triangle, join, index),
 ]
 
 
+def force_strategies(rng):
+    """Some would otherwise need far larger arrays."""
+    names = rng.choice(STRATEGIES, pick(rng, 0, 3, len(STRATEGIES)))
+    FORCED_STRATEGIES.clear()
+    FORCED_STRATEGIES.update({name: pick(rng, False, True) for name in names})
+
+
 @pytest.fixture
 def rng(seed, set_threads):
-    """Also draws the threads, and strategies that would otherwise need far larger arrays."""
+    """Also draws the threads and the strategies."""
     rng = np.random.default_rng(seed)
     set_threads(pick(rng, 1, 2, 5))
-    FORCED_STRATEGIES.update({name: pick(rng, False, True) for name in rng.choice(STRATEGIES, 3)})
+    force_strategies(rng)
     yield rng
     FORCED_STRATEGIES.clear()
 
@@ -334,8 +383,13 @@ def test_chain(rng):
         shape = shape[0], shape[0]
     A, D = matrix(rng, shape, pick(rng, *DTYPES))
     for step in [times_vector, *rng.choice(STEPS, 6)]:
+        # The same call again finds the analysis of the last, but other values and strategies.
+        for _ in range(pick(rng, 0, 0, 0, 2)):
+            check_sparse(*step(copy.deepcopy(rng), A, D) or (A, D))
+            A.values[...], D = -A.values, -D
+            force_strategies(rng.spawn(1)[0])
         A, D = step(rng, A, D) or (A, D)
-        check(A, D)
+        check_sparse(A, D)
 
 
 @pytest.mark.kernels
@@ -416,4 +470,28 @@ def test_damaged_pickles(rng):
             continue
         for data in damaged:
             data[:] = b"\x7f" * len(data)
+        use(B)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_damaged_state(rng):
+    """What a pickle says of the form, and which index arrays it holds."""
+    A = sp.stack([matrix(rng, (6, 8), "f8")[0] for _ in range(2)])
+    A = pick(rng, A, A.mT, A[0])
+    wrong = [None, -1, 0, 1, 2, 3, 12, 6.0, True, "csc", "bsr", 2**62, 2**64, np.uint8(200), ()]
+    for _ in range(10):
+        restore, (fields, arrays) = A.pattern.__reduce__()
+        fields, which, name = list(fields), rng.integers(5), pick(rng, *arrays)
+        if which == 4:
+            arrays[pick(rng, name, "row", "offsets", "device")] = arrays.pop(name)[::-1]
+        elif which and rng.random() < 0.8:
+            sizes, place = list(fields[which]), rng.integers(3)
+            sizes[place : place + pick(rng, 0, 1, 1)] = [pick(rng, *wrong)] * pick(rng, 0, 1, 1)
+            fields[which] = pick(rng, tuple, tuple, list, np.array)(np.array(sizes, object))
+        else:
+            fields[which] = pick(rng, *wrong)
+        try:
+            B = sp.SparseArray(restore(tuple(fields), arrays), A.values)
+        except (ValueError, TypeError):
+            continue
         use(B)
