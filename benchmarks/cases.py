@@ -1,9 +1,10 @@
 """The terms in which suites are written."""
 
 import importlib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from benchmarks.inputs import Draw, Source
 
@@ -25,6 +26,15 @@ class LazyModule:
 sp, torch, graphblas, gradutils = map(
     LazyModule, ["spcore", "torch", "graphblas", "torchsparsegradutils"]
 )
+
+
+class Edges(NamedTuple):
+    """A matrix as those keep it who work around torch's sparse tensors."""
+
+    row: Any
+    col: Any
+    values: Any
+    shape: tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -74,7 +84,7 @@ class Operation:
         spellings.setdefault("spcore_torch", spellings.get("spcore"))
         self.ways = {library: _as_ways(given) for library, given in spellings.items() if given}
 
-    def on(self, source: Source, width: int = 0, layout: str = "csr", **options: bool) -> "Case":
+    def on(self, source: Source, width: int = 0, layout: str = "csr", **options: Any) -> "Case":
         return Case(self.name, source, width, layout, **options)
 
 
@@ -90,15 +100,42 @@ class Case:
     operation: str
     source: Source
     width: int
-    layout: str  # "csr", "csc", "coo", or "bsr" and a block size
+    layout: str  # "csr", "csc", "coo", or "bsr" or "bsc" and a block size
     first: bool = False  # every call gets sparse operands that were built anew
     memory: bool = False  # peak memory is measured too
+    dtype: str = "float32"
+    threads: int = 0  # 0 leaves each library its own choice
+    libraries: tuple[str, ...] = ()  # those that take part, if not all that spell the operation
+    labels: tuple[tuple[str, str], ...] = ()  # what the report sorts it by, as (axis, value)
 
     def __str__(self) -> str:
         parts = [self.operation, self.source.stem]
         parts += [self.layout] * (self.layout != "csr")
         parts += [f"k={self.width}"] * (self.width > 0)
+        parts += [self.dtype] * (self.dtype != "float32")
+        parts += [f"threads={self.threads}"] * (self.threads > 0)
         return " ".join(parts + ["(first)"] * self.first)
+
+    def spelled(self) -> set[str]:
+        """The libraries that take part."""
+        spelled = set(OPERATIONS[self.operation].ways)
+        return spelled.intersection(self.libraries or spelled)
+
+    def draw(self) -> Draw:
+        return Draw(self.source, self.width, self.layout, self.dtype)
+
+
+@dataclass(frozen=True)
+class Suite:
+    """Cases that the report sums up in a line."""
+
+    title: str
+    build: Callable[[list[Path]], Iterable[Case]]  # from the data folder's files
+    peers: tuple[str, ...] = ()  # if not all that spell an operation
+
+    def cases(self, files: list[Path]) -> list[Case]:
+        only = {"libraries": SUBJECTS + self.peers} if self.peers else {}
+        return [replace(case, **only) for case in self.build(files)]
 
 
 def spread(

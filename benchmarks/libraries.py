@@ -7,14 +7,15 @@ import numpy as np
 import scipy.sparse
 
 from benchmarks import mkl
-from benchmarks.cases import graphblas, sp, torch
+from benchmarks.cases import Edges, graphblas, sp, torch
 
 
 class SciPy:
     """SciPy, and what other libraries have in common with it."""
 
-    def __init__(self, dtype: str) -> None:
+    def __init__(self, dtype: str, layout: str) -> None:
         self.dtype = np.dtype(getattr(ml_dtypes, dtype, dtype))
+        self.wants_bsc = layout.startswith("bsc")
 
     def dense(self, array: np.ndarray) -> Any:
         """A copy in the type under test, in the same order, aligned alike for every library."""
@@ -33,6 +34,12 @@ class SciPy:
         # Every library may know from the start that its indices are sorted.
         copy.has_canonical_format = matrix.has_canonical_format
         return copy
+
+    def cast(self, operand: Any) -> Any:
+        """A dense array of floats in this type, and anything else as it is."""
+        if isinstance(operand, np.ndarray) and operand.dtype.kind not in "biu":
+            return operand.astype(self.dtype, copy=False)
+        return operand
 
     def export(self, result: Any) -> Any:
         return result
@@ -76,16 +83,29 @@ class Torch(SciPy):
         # The indices stay int32, which torch hands to MKL with no conversion.
         indices = self.dense(matrix.indptr), self.dense(matrix.indices)
         layout = getattr(torch, f"sparse_{matrix.format}")
-        return torch.sparse_compressed_tensor(*indices, values, matrix.shape, layout=layout)
+        tensor = torch.sparse_compressed_tensor(*indices, values, matrix.shape, layout=layout)
+        if self.wants_bsc and matrix.format == "bsr":
+            return tensor.to_sparse_bsc(matrix.blocksize)
+        return tensor
+
+    def cast(self, operand: Any) -> Any:
+        if getattr(operand, "layout", None) is torch.strided and operand.is_floating_point():
+            return operand.to(getattr(torch, self.dtype.name))
+        return operand
 
     def export(self, result: Any) -> Any:
+        if isinstance(result, Edges):
+            row, col, values = map(self.export, result[:3])
+            return scipy.sparse.coo_array((values, (row, col)), result.shape)
         if not isinstance(result, torch.Tensor):
             return result
-        result = result.detach()
+        result = result.detach().resolve_conj()
         if result.layout == torch.strided:
             return (result.float() if result.element_size() == 2 else result).numpy()
         if result.ndim == 1:
             return self.export(result.to_dense())
+        if result.ndim == 3:
+            return scipy.sparse.vstack([self.export(matrix) for matrix in result])
         return _torch_to_scipy(result, self.export)
 
 
@@ -93,7 +113,7 @@ def _torch_to_scipy(tensor: Any, export: Any) -> Any:
     if tensor.layout == torch.sparse_coo:
         arrays = export(tensor._values()), tuple(tensor._indices().numpy())
         return scipy.sparse.coo_array(arrays, tensor.shape)
-    if tensor.layout == torch.sparse_csc:
+    if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
         return _torch_to_scipy(tensor.t(), export).T
     kind = scipy.sparse.csr_array if tensor.layout == torch.sparse_csr else scipy.sparse.bsr_array
     arrays = tensor.values(), tensor.col_indices(), tensor.crow_indices()
@@ -102,12 +122,14 @@ def _torch_to_scipy(tensor: Any, export: Any) -> Any:
 
 class Spcore(SciPy):
     def sparse(self, matrix: Any) -> Any:
-        array = sp.asarray(matrix)
+        array = sp.asarray(matrix, "bsc" if self.wants_bsc and matrix.format == "bsr" else None)
         return array.with_values(self.dense(array.values))
 
     def export(self, result: Any) -> Any:
         if not isinstance(result, sp.SparseArray):
             return super().export(result)
+        if result.ndim > 2:
+            return scipy.sparse.vstack([self.export(matrix) for matrix in result])
         values = self.export(result.values)
         return result.with_values(values.astype(np.result_type(values, np.float32))).to_scipy()
 

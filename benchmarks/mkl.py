@@ -109,16 +109,35 @@ def optimise(matrix: Matrix, x: np.ndarray) -> tuple[Matrix, np.ndarray]:
     return matrix, x
 
 
+def multiply_into(y: np.ndarray, matrix: Matrix, x: np.ndarray, beta: Any, alpha: Any) -> None:
+    width = x.shape[1]
+    scaled = NON_TRANSPOSE, alpha, matrix.handle, GENERAL
+    operand = ROW_MAJOR, pointer(x), width, width
+    call(f"{matrix.letter}_mm", *scaled, *operand, beta, pointer(y), width)
+
+
 def matmul(matrix: Matrix, x: np.ndarray) -> np.ndarray:
-    scaled = NON_TRANSPOSE, matrix.one, matrix.handle, GENERAL
     if x.ndim == 1:
         y = np.empty(matrix.shape[0], x.dtype)
+        scaled = NON_TRANSPOSE, matrix.one, matrix.handle, GENERAL
         call(f"{matrix.letter}_mv", *scaled, pointer(x), matrix.zero, pointer(y))
     else:
-        width = x.shape[1]
-        y = aligned_empty((matrix.shape[0], width), x.dtype)
-        operand = ROW_MAJOR, pointer(x), width, width
-        call(f"{matrix.letter}_mm", *scaled, *operand, matrix.zero, pointer(y), width)
+        y = aligned_empty((matrix.shape[0], x.shape[1]), x.dtype)
+        multiply_into(y, matrix, x, matrix.zero, matrix.one)
+    return y
+
+
+def batched_matmul(matrix: Matrix, batch: np.ndarray) -> np.ndarray:
+    results = aligned_empty((len(batch), matrix.shape[0], batch.shape[2]), batch.dtype)
+    for y, x in zip(results, batch, strict=True):
+        multiply_into(y, matrix, x, matrix.zero, matrix.one)
+    return results
+
+
+def addmm(added: np.ndarray, matrix: Matrix, x: np.ndarray, beta: int, alpha: int) -> np.ndarray:
+    y, scalar = aligned_empty(added.shape, added.dtype), type(matrix.one)
+    y[...] = added
+    multiply_into(y, matrix, x, scalar(beta), scalar(alpha))
     return y
 
 

@@ -6,6 +6,7 @@ import signal
 import warnings
 from multiprocessing.connection import Connection
 from typing import Any
+from unittest.mock import patch
 
 from benchmarks.measure import Session
 
@@ -16,9 +17,9 @@ class NoAnswer(Exception):
     """The library is missing, refused, crashed or took too long."""
 
 
-def serve(connection: Connection, library: str, dtype: str) -> None:
+def serve(connection: Connection) -> None:
     warnings.simplefilter("ignore")
-    session = Session(library, dtype)
+    session = Session()
     while True:
         method, arguments = connection.recv()
         try:
@@ -32,16 +33,18 @@ def serve(connection: Connection, library: str, dtype: str) -> None:
 class Worker:
     """Starts on demand, and is stopped between calls: its idle threads cannot spin."""
 
-    def __init__(self, library: str, dtype: str) -> None:
-        self.arguments = library, dtype
+    def __init__(self, threads: int) -> None:
+        pools = ("OMP", "MKL", "OPENBLAS") if threads else ()
+        self.environment = {f"{pool}_NUM_THREADS": str(threads) for pool in pools}
         self.process: Any = None
 
     def ask(self, method: str, *arguments: Any) -> Any:
-        if self.process is None:
+        if self.process is None or not self.process.is_alive():
             context = multiprocessing.get_context("spawn")
             self.connection, far_end = context.Pipe()
-            self.process = context.Process(target=serve, args=(far_end, *self.arguments))
-            self.process.start()
+            self.process = context.Process(target=serve, args=(far_end,))
+            with patch.dict(os.environ, self.environment):
+                self.process.start()
             far_end.close()
         os.kill(self.process.pid, signal.SIGCONT)
         try:

@@ -46,9 +46,18 @@ ON_PATTERNS = [
     Operation("A + B", lambda d: (d.A, d.other()), **alike(add)),
     Operation("A - B", lambda d: (d.A, d.other()), **alike(sub)),
     Operation("A * B", lambda d: (d.A, d.other()), **alike(mul)),
-    Operation("A + B in CSC", lambda d: (d.A, d.other().tocsc()), spcore=add, scipy=add),
+    Operation(
+        "A + B in CSC",
+        lambda d: (d.A, d.other().tocsc()),
+        spcore=lambda A, B: sp.add(A, B),
+        scipy=add,
+    ),
     Operation("A * column", lambda d: (d.A, d.dense(d.rows, 1)), **alike(mul)),
-    Operation("A * row", lambda d: (d.A, d.dense(1, d.columns)), **alike(mul)),
+    Operation(
+        "A * row",
+        lambda d: (d.A, d.dense(1, d.columns)),
+        **alike(mul) | {"spcore": lambda A, row: sp.multiply(A, row)},
+    ),
     Operation(
         "sparse_mask(B, A)",
         lambda d: (d.other(), d.A),
@@ -59,6 +68,11 @@ ON_PATTERNS = [
 WITH_FULL = [
     Operation("A * D", with_full, **alike(mul)),
     Operation("D + A", with_full, **alike(lambda A, D: D + A)),
+    Operation(
+        "D - A",
+        with_full,
+        **alike(lambda A, D: D - A) | {"spcore": lambda A, D: sp.subtract(D, A)},
+    ),
     Operation(
         "sparse_mask(D, A)",
         with_full,
@@ -82,7 +96,11 @@ def reduction(name: str, axis: int | None) -> Operation:
         # CSR sums only with keepdim, and the result is sparse.
         return A.sum() if axis is None else A.sum(axis, keepdim=True).to_dense().ravel()
 
-    spellings = {"spcore": call, "scipy": call, "torch": either_layout(in_torch) * (name == "sum")}
+    def in_scipy(A: Any) -> Any:
+        return call(A).toarray() if name in ("max", "min") and axis is not None else call(A)
+
+    spellings = {"spcore": call, "scipy": in_scipy}
+    spellings["torch"] = either_layout(in_torch) * (name == "sum")
     # Terms of one sign, as a total that cancels is mostly rounding.
     operands = (lambda d: (abs(d.A),)) if axis is None else (lambda d: (d.A,))
     return Operation(f"A.{name}({'' if axis is None else axis})", operands, **spellings)
@@ -109,7 +127,7 @@ def aggregate(ours: str, theirs: str) -> Operation:
 TOTALS = [reduction(name, None) for name in ("sum", "mean", "max")]
 ALONG_AXES = [reduction(name, axis) for name in ("sum", "mean", "max", "min") for axis in (0, 1)]
 SOFTMAXES = [softmax("softmax", 1), softmax("softmax", 0), softmax("log_softmax", 1)]
-AGGREGATES = [aggregate("mean", "mean"), aggregate("max", "amax"), aggregate("min", "amin")]
+AGGREGATES = [*map(aggregate, ("sum", "mean", "max", "min"), ("sum", "mean", "amax", "amin"))]
 
 
 def reductions(files: list[Path]) -> Iterator[Case]:
@@ -125,7 +143,7 @@ def sorted_product(A: Any, B: Any) -> Any:
 
 
 def with_transpose(draw: Draw) -> tuple:
-    return draw.A, draw.like(draw.A.T.tocsr())
+    return draw.A, draw.like(draw.in_layout(draw.A.T.tocsr()))
 
 
 # spcore always sorts its result. In the first of these, peers need not.
@@ -155,8 +173,12 @@ def spgemm_sources(files: list[Path]) -> list:
     return [SMALL, *modest, Generated(powerlaw, (65_536, 6)), *meshes]
 
 
-def spgemm(files: list[Path]) -> Iterator[Case]:
-    return small_and_large([SPGEMM], cached=True, sources=spgemm_sources(files))
+def spgemm(files: list[Path]) -> list[Case]:
+    return [SPGEMM.on(source, first=True) for source in spgemm_sources(files)]
+
+
+def spgemm_again(files: list[Path]) -> list[Case]:
+    return [SPGEMM.on(source) for source in spgemm_sources(files)]
 
 
 def spgemm_sorted(files: list[Path]) -> list[Case]:
@@ -169,10 +191,18 @@ def torch_solve(L: Any, b: Any) -> Any:
 
 SOLVE = Operation(
     "solve_triangular",
-    lambda d: (scipy.sparse.tril(d.dominant(), format="csr"), with_dense(d)[1]),
+    lambda d: (d.in_layout(scipy.sparse.tril(d.dominant(), format="csr")), with_dense(d)[1]),
     spcore=lambda L, b: sp.linalg.solve_triangular(L, b),
     scipy=scipy.sparse.linalg.spsolve_triangular,
     torch=torch_solve,
+)
+
+
+FACTOR_AND_SOLVE = Operation(
+    "solve",
+    lambda d: (d.dominant(), with_dense(d)[1]),
+    spcore=lambda A, b: sp.linalg.solve(A, b),
+    scipy=scipy.sparse.linalg.spsolve,
 )
 
 
@@ -196,6 +226,9 @@ CG = Operation(
     spcore=lambda A, b: sp.linalg.cg(A, b, rtol=1e-6),
     scipy=lambda A, b: scipy.sparse.linalg.cg(A, b, rtol=1e-6)[0],
 )
+
+
+EASY_CG = Operation("cg, dominant diagonal", lambda d: (d.dominant(), with_dense(d)[1]), **CG.ways)
 
 
 def cg(files: list[Path]) -> Iterator[Case]:

@@ -92,6 +92,13 @@ STEP = Operation(
     spcore_torch=Way(partial(step, sparse_attention), block_mask),
     torch=[Way(partial(step, dense_attention), mask) for mask in (dense_mask, dense_bias)],
 )
+BESIDE_DENSE = Operation(
+    "attention beside dense",
+    FORWARD.operands,
+    products=FORWARD.products,
+    spcore=FORWARD.ways["spcore"],
+    torch=[Way(dense_attention, mask) for mask in (dense_mask, dense_bias)],
+)
 # From 5 to 12% of the scores, with the features and the layout.
 MASKS = [
     (Generated(blocks, (4096, 64, 95)), 64, "bsr64"),

@@ -29,7 +29,8 @@ def spcore_save(A: Any, path: Path, compressed: bool) -> Path:
 
 def load_and_save(suffix: str, compressed: bool) -> list[Operation]:
     def written(draw: Draw) -> tuple:
-        path = CACHE / f"{draw.name}-{draw.dtype}-{'deflated' if compressed else 'plain'}{suffix}"
+        kind = "deflated" if compressed else "plain"
+        path = CACHE / f"{draw.name}-{draw.A.format}-{draw.dtype}-{kind}{suffix}"
         return (path if path.exists() else scipy_save(draw.A, path, compressed),)
 
     name = suffix + " compressed" * (compressed and suffix == ".npz")

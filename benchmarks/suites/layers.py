@@ -19,9 +19,13 @@ def sparse_layer(W: Any, bias: Any, x: Any, grad: Any) -> tuple:
 
 
 def dense_layer(W: Any, bias: Any, x: Any, grad: Any) -> tuple:
+    return dense_linear(W, bias), x.requires_grad_(), grad
+
+
+def dense_linear(W: Any, bias: Any) -> Any:
     layer = torch.nn.Linear(*W.shape[::-1], device="meta")
     layer.load_state_dict({"weight": W.to_dense(), "bias": bias}, assign=True)
-    return layer, x.requires_grad_(), grad
+    return layer
 
 
 def infer(layer: Any, x: Any, grad: Any) -> Any:
@@ -50,6 +54,30 @@ LAYER = [
     )
     for name, call, products in [("linear", infer, 1), ("linear, backward too", step, 3)]
 ]
+
+
+def prune_in_torch(layer: Any) -> Any:
+    weight = layer.weight.detach()
+    least = weight.abs().flatten().kthvalue(round(0.95 * weight.numel())).values
+    return torch.nn.Parameter(weight.where(weight.abs() > least, 0).to_sparse_csr())
+
+
+def one_layer(W: Any, bias: Any) -> tuple:
+    return (dense_linear(W, bias),)
+
+
+PRUNE = Operation(
+    "SparseLinear.from_dense",
+    lambda d: (d.A, d.dense(d.rows)),
+    repeatable=False,  # Libraries break ties differently.
+    spcore_torch=Way(lambda layer: sp.nn.SparseLinear.from_dense(layer, sparsity=0.95), one_layer),
+    torch=Way(prune_in_torch, one_layer),
+)
+PARAMETER = Operation(
+    "SparseParameter",
+    spcore_torch=lambda A: sp.nn.SparseParameter(A)(),
+    torch=lambda A: torch.nn.Parameter(A.clone()),
+)
 WEIGHTS = [
     *((Generated(pruned, (*shape, 90)), "csr") for shape in [(3072, 768), (2048, 2048)]),
     *((Generated(blocks, (2048, block, 90)), f"bsr{block}") for block in (16, 32)),

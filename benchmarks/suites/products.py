@@ -5,6 +5,7 @@ from operator import matmul
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import scipy.sparse.linalg
 
 from benchmarks import mkl
@@ -17,6 +18,7 @@ from benchmarks.suites.common import (
     MESH_27,
     OUT_OF_CACHE,
     PRUNED,
+    TINY,
     WIDTHS,
     with_dense,
 )
@@ -80,6 +82,27 @@ LINEAR = Operation(
     spcore=lambda X, A: X @ A.T,
     scipy=lambda X, A: X @ A.T,
     torch=[lambda X, A: X @ A.t(), lambda X, A: (A @ X.T.contiguous()).T],
+)
+
+
+ADDMM = Operation(
+    "addmm",
+    lambda d: (d.dense(d.rows, d.width), *with_dense(d)),
+    products=1,
+    spcore=lambda C, A, X: sp.addmm(C, A, X, beta=2, alpha=3),
+    scipy=lambda C, A, X: 2 * C + 3 * (A @ X),
+    torch=lambda C, A, X: torch.addmm(C, A, X, beta=2, alpha=3),
+    mkl=Way(mkl.addmm, lambda C, A, X: (C, *mkl.optimise(A, X), 2, 3)),
+)
+BATCH = 2
+BATCHED = Operation(
+    "A @ batch",
+    lambda d: (d.A, d.dense(BATCH, d.columns, d.width)),
+    products=BATCH,
+    spcore=lambda A, X: sp.matmul(A, X),
+    scipy=lambda A, X: np.stack([A @ each for each in X]),
+    torch=lambda A, X: torch.stack([A @ each for each in X]),
+    mkl=Way(mkl.batched_matmul, lambda A, X: (mkl.optimise(A, X[0])[0], X)),
 )
 
 
@@ -198,15 +221,13 @@ def spmv(files: list[Path]) -> list[Case]:
     return [SPMV.on(source) for source in (*files, *PRUNED, *OUT_OF_CACHE)]
 
 
-def programs(files: list[Path]) -> list[Case]:
-    """Products in turn with NumPy's own threaded work."""
-    small_mesh, small_graph = Generated(stencil, (30, 7)), Generated(powerlaw, (20_000, 10))
-    solves = [CG.on(source) for source in (small_mesh, MESH_7, MESH_27)]
-    return [*solves, LAYER.on(small_graph, 64), LAYER.on(LARGE, 64)]
+def beside_gemm(files: list[Path]) -> list[Case]:
+    return [LAYER.on(source, 64) for source in (Generated(powerlaw, (20_000, 10)), LARGE)]
 
 
-def scaling(files: list[Path]) -> list[Case]:
-    """Each family at two sizes, ten times apart."""
-    sources = GRAPH, Generated(powerlaw, (2_621_440, 16)), MESH_27, Generated(stencil, (120, 27))
-    work = (SPMV, 0), (SPMM, 32), (SDDMM, 32)
-    return [operation.on(source, width) for source in sources for operation, width in work]
+def scipy_cg(files: list[Path]) -> list[Case]:
+    return [CG.on(source) for source in (Generated(stencil, (30, 7)), MESH_7, MESH_27)]
+
+
+def tiny(files: list[Path]) -> list[Case]:
+    return [SPMV.on(TINY)]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from benchmarks.cases import Case, Operation, Way, sp, torch
+from benchmarks.cases import OPERATIONS, Case, Operation, Way, sp, spread, torch
 from benchmarks.inputs import Draw, Generated, blocks
 from benchmarks.suites.common import (
     DENSE_SIZED,
@@ -85,10 +85,32 @@ TO_CSC, TO_COO, TO_CSR = (convert(f"to {name.upper()}", name) for name in ("csc"
 TO_BSR = convert("to BSR", "bsr", (4, 4))
 
 
+def new_matrices(files: list[Path]) -> tuple:
+    return SMALL, *files[::4], GRAPH, MESH_27
+
+
+def first_calls(files: list[Path]) -> list[Case]:
+    work = {
+        "assembly from shuffled COO": ASSEMBLE,
+        "CSR to CSC": TO_CSC,
+        "add": OPERATIONS["A + B"],
+        "row sums": OPERATIONS["A.sum(1)"],
+        "taking rows": OPERATIONS["A[indices]"],
+    }
+    return [
+        operation.on(source, first=True, labels=(("part", part),))
+        for source in new_matrices(files)
+        for part, operation in work.items()
+    ]
+
+
+def unseen(files: list[Path]) -> list[Case]:
+    cases = spread(new_matrices(files), (32, 128, 64, 47, 32, 64), 1)
+    return [UNSEEN.on(*case, first=True) for case in cases]
+
+
 def conversion(files: list[Path]) -> Iterator[Case]:
-    for source in (SMALL, *files[::4], GRAPH, MESH_27):
-        yield from (each.on(source, first=True) for each in (ASSEMBLE, TO_CSC, TO_COO))
-        yield UNSEEN.on(source, 32, first=True)
+    yield from (TO_COO.on(source, first=True) for source in new_matrices(files))
     yield from (COALESCE.on(source, first=True) for source in (SMALL, DENSE_SIZED[1]))
     for source in DENSE_SIZED:
         yield from (each.on(source, first=True) for each in (FROM_DENSE, TO_DENSE))
@@ -115,20 +137,30 @@ def select(name: str, axis: int, choose: Callable[[Draw], Any]) -> Operation:
     )
 
 
-def scipy_topk(A: Any, k: int) -> Any:
-    kept = np.sort(np.argpartition(np.abs(A.data), -k)[-k:])
+def scipy_kept(A: Any, kept: np.ndarray) -> Any:
     arrays = A.data[kept], A.indices[kept], np.searchsorted(kept, A.indptr)
     return scipy.sparse.csr_array(arrays, A.shape)
 
 
+def scipy_topk(A: Any, k: int) -> Any:
+    return scipy_kept(A, np.sort(np.argpartition(np.abs(A.data), -k)[-k:]))
+
+
+def scipy_row_topk(A: Any, k: int) -> Any:
+    row = np.repeat(np.arange(A.shape[0]), np.diff(A.indptr))
+    ranked = np.lexsort((-np.abs(A.data), row))
+    kept = np.sort(ranked[np.arange(A.nnz) - A.indptr[row] < k])
+    return scipy_kept(A, kept)
+
+
 def without_ties(draw: Draw) -> tuple:
     """Libraries may break ties between equal magnitudes differently."""
-    draw.A.data[:] = draw.rng.permutation(draw.A.nnz) + 1
+    draw.A.data.flat = draw.rng.permutation(draw.A.nnz) + 1
     return draw.A, draw.A.nnz // 10
 
 
 def with_zeros(draw: Draw) -> tuple:
-    draw.A.data[draw.rng.random(draw.A.nnz) < 0.3] = 0
+    draw.A.data[draw.rng.random(len(draw.A.data)) < 0.3] = 0
     return (draw.A,)
 
 
@@ -151,15 +183,28 @@ KEYS: dict[str, Callable[[Draw], Any]] = {
 SELECTIONS = [
     *(select(f"A[{name}]", 0, choose) for name, choose in KEYS.items()),
     *(select(f"A[:, {name}]", 1, choose) for name, choose in KEYS.items()),
-    Operation("A[i]", lambda d: (d.A, d.rows // 2), spcore=getitem, scipy=getitem, torch=getitem),
+    Operation(
+        "A[i]",
+        lambda d: (d.A, d.rows // 2),
+        spcore=getitem,
+        scipy=[lambda A, i: A[i].toarray(), lambda A, i: A[i : i + 1].toarray()[0]],
+        torch=lambda A, i: A[i].to_dense(),
+    ),
     Operation("A[i, j]", an_entry, spcore=getitem, scipy=getitem, torch=getitem),
     Operation("diagonal", spcore=lambda A: A.diagonal(), scipy=lambda A: A.diagonal()),
     Operation("tril", spcore=lambda A: sp.tril(A), scipy=scipy.sparse.tril),
     Operation("triu", spcore=lambda A: sp.triu(A), scipy=scipy.sparse.triu),
 ]
 BY_VALUE = [
-    Operation("topk", without_ties, spcore=lambda A, k: sp.topk(A, k), scipy=scipy_topk),
-    Operation("topk of each row", spcore=lambda A: sp.topk(A, 4, axis=1)),
+    Operation(
+        "topk", without_ties, spcore=lambda A, k: sp.topk(A, k), scipy=Way(scipy_topk, layout="csr")
+    ),
+    Operation(
+        "topk of each row",
+        lambda d: (without_ties(d)[0], 4),
+        spcore=lambda A, k: sp.topk(A, k, axis=1),
+        scipy=Way(scipy_row_topk, layout="csr"),
+    ),
     Operation(
         "eliminate_zeros",
         with_zeros,
@@ -200,6 +245,12 @@ def concat(axis: int, in_scipy: Callable[..., Any]) -> Operation:
 JOINS = [
     concat(0, scipy.sparse.vstack),
     concat(1, scipy.sparse.hstack),
+    Operation(
+        "stack",
+        lambda d: (d.A, d.other()),
+        spcore=lambda *parts: sp.stack(parts),
+        torch=Way(lambda *parts: torch.stack(parts), layout="coo"),
+    ),
     Operation(
         "block_diag",
         lambda d: (d.A, d.other()),
