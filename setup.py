@@ -1,7 +1,8 @@
 """Build the Cython kernels, the vectorised ones once for each instruction set."""
 
 import os
-import platform
+import sys
+import sysconfig
 from copy import copy
 from pathlib import Path
 
@@ -13,7 +14,8 @@ KERNELS = Path("spcore/_kernels")
 GENERATED = Path("build/generated")
 AVX2 = ["-mavx2", "-mfma", "-mbmi2"]
 INSTRUCTION_SETS = {"baseline": []}
-if platform.machine() == "x86_64":
+TARGET = sysconfig.get_platform()  # which, in a cross build, is not this machine
+if TARGET.endswith("x86_64"):
     INSTRUCTION_SETS["avx2"] = AVX2
     INSTRUCTION_SETS["avx512"] = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw"]
 SANITIZE = bool(os.environ.get("SPCORE_SANITIZE"))  # See sanitize.mk.
@@ -54,6 +56,12 @@ def variant(module, name):
     return result
 
 
+if TARGET.startswith("win"):
+    sys.exit("spcore needs POSIX threads, and GCC or Clang. On Windows, use WSL.")
+wanted = (os.environ.get("SPCORE_BUILD_ISAS") or ",".join(INSTRUCTION_SETS)).split(",")
+if not set(wanted) <= set(INSTRUCTION_SETS):
+    sys.exit(f"SPCORE_BUILD_ISAS names {wanted}, but {TARGET} has only {list(INSTRUCTION_SETS)}")
+
 modules = cythonize(
     [extension(source) for source in sorted(Path("spcore").rglob("*.pyx"))],
     build_dir=str(GENERATED),
@@ -68,7 +76,6 @@ modules = cythonize(
 )
 (vectorized,) = (module for module in modules if module.name.endswith(".vectorized"))
 modules.remove(vectorized)
-wanted = os.environ.get("SPCORE_BUILD_ISAS", ",".join(INSTRUCTION_SETS)).split(",")
 setup(
     ext_modules=[variant(vectorized, name) for name in wanted] + modules,
     options={"build_ext": {"parallel": min(os.cpu_count() or 1, 8)}},
