@@ -31,6 +31,8 @@ cdef extern from * nogil:
     static thread_local int openmp_threads = 0;
     #ifdef __x86_64__
     #define relax() __builtin_ia32_pause()
+    #elif defined(__aarch64__)
+    #define relax() __asm__ volatile("isb")  // "yield" takes no time on most cores
     #else
     #define relax() ((void)0)
     #endif
