@@ -50,4 +50,5 @@ clean:
 	find spcore -name '*.so' -delete
 
 include cuda.mk
+include install.mk
 include sanitize.mk
