@@ -14,7 +14,7 @@ import numpy as np
 from spcore._array import SparseArray
 from spcore._dense import as_dense, to_device, untracked
 from spcore._operation import untraced
-from spcore._ops.arguments import as_integer
+from spcore._ops.arguments import as_count
 from spcore._ops.constructors import bsr
 from spcore._ops.exchange import asarray
 from spcore._ops.layouts import unshared
@@ -36,8 +36,8 @@ def sliding_window(
     length, before, after : int
     blocksize : int, optional
     """
-    length = _count(length, "length")
-    before, after = min(_count(before, "before"), length), min(_count(after, "after"), length)
+    length = as_count(length, "length")
+    before, after = min(as_count(before, "before"), length), min(as_count(after, "after"), length)
     token = np.arange(length)
     return _ranges(np.maximum(token - before, 0), np.minimum(token + after + 1, length), blocksize)
 
@@ -82,7 +82,7 @@ def global_tokens(length: int, tokens: Any, *, blocksize: int | None = None) -> 
         Their positions. Neighbours share blocks, and so cost less.
     blocksize : int, optional
     """
-    length, tokens = _count(length, "length"), _integers(tokens, "tokens")
+    length, tokens = as_count(length, "length"), _integers(tokens, "tokens")
     if tokens.max(initial=-1) >= length:
         raise IndexError(f"tokens has {tokens.max()}, but the length is {length}")
     size = _block_length(length, blocksize)
@@ -147,15 +147,8 @@ def _on_blocks(
 def _block_length(length: int, blocksize: int | None) -> int:
     if blocksize is None:
         return next(size for size in range(64, 0, -1) if length % size == 0)
-    size = _count(blocksize, "blocksize")
+    size = as_count(blocksize, "blocksize")
     return Form("bsr", (length, length), (size, size)).checked().blocksize[0]
-
-
-def _count(number: Any, name: str) -> int:
-    count = as_integer(number, name)
-    if count < 0:
-        raise ValueError(f"{name} is {count}, but cannot be negative")
-    return count
 
 
 def _integers(obj: Any, name: str) -> np.ndarray:

@@ -10,7 +10,7 @@ PAGES = sorted(
     for path in ROOT.glob(where)
     if not path.parent.name.startswith(".")
 )
-BLOCK = re.compile(r"^ *```(.*)\n((?:.*\n)*?) *```$", re.MULTILINE)
+BLOCK = re.compile(r"^ *[`~]{3,}(.*)\n((?:.*\n)*?) *[`~]{3,}$", re.MULTILINE)
 # An example needs the first of these that it names. With none, it runs in test_docs.
 NEEDS = ("torch.cuda", "cupy", "mpi4py")
 

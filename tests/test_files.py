@@ -240,6 +240,7 @@ def npy(array, claimed_shape=None):
         ("shape", npy([3]), "at least two dimensions"),
         ("indices", npy([0, 40]), r"indices\[1\] is 40, but the array has 3 columns"),
         ("indices", npy([0.0, 1.0]), "must hold integers"),
+        ("data", npy(1.0), "data is a single number"),
         ("data", npy([1.0]), "values has shape"),
         ("data", npy(np.ones((4, 2))), r"make it \(4, 1, 3\)"),
         ("data", npy(np.array([1, None])), "data.npy holds pickled objects"),

@@ -16,7 +16,7 @@ from numpy.lib import format as npy
 from spcore._array import SparseArray
 from spcore._config import get_num_threads
 from spcore._dense import BFLOAT16, as_dense
-from spcore._ops.exchange import asarray
+from spcore._ops.exchange import asarray, by_matrix
 from spcore._ops.layouts import kinds_of
 from spcore._pattern import Form, build_pattern
 from spcore._pattern.checks import as_indices
@@ -117,6 +117,8 @@ def _array_of(members: Members) -> SparseArray:
     shape, values = as_sizes(members["shape"].tolist(), "shape"), as_dense(members["data"], "data")
     if len(shape) < 2:
         raise ValueError(f"shape is {shape}, but a sparse array has at least two dimensions")
+    if values.ndim == 0:
+        raise ValueError("data is a single number, but must have an axis of entries")
     if "dtype" in members:
         if (name := _text(members["dtype"])) not in HALF_TYPES:
             raise ValueError(f"dtype is {name!r}, but must be one of {', '.join(HALF_TYPES)}")
@@ -131,28 +133,16 @@ def _array_of(members: Members) -> SparseArray:
     form = Form(layout, shape[-2:], blocksize)
     form = form.with_batch(tuple(None if size == SHARED else size for size in kinds)).checked()
     if "coords" in members and not form.compressed:
-        arrays, values = _by_matrix(form, as_indices(members["coords"], "coords"), values)
+        coords = as_indices(members["coords"], "coords")
+        if coords.shape != (expected := (len(form.own) + 2, *values.shape[-1:])):
+            raise ValueError(f"coords has shape {coords.shape}, but must have shape {expected}")
+        A = by_matrix(form, coords, values)
     else:
         names = ("indptr", "indices") if form.compressed else ("row", "col")
-        arrays = {name: members[name] for name in names}
-    A = SparseArray(build_pattern(form, "cpu", **arrays), values)
+        A = SparseArray(build_pattern(form, "cpu", **{key: members[key] for key in names}), values)
     if A.shape != shape:
         raise ValueError(f"shape is {shape}, but the indices and data make it {A.shape}")
     return A
-
-
-def _by_matrix(form: Form, coords: np.ndarray, values: np.ndarray) -> tuple[Members, np.ndarray]:
-    """SciPy's N-d coordinates, in any order, as matrices end to end."""
-    expected = (len(form.own) + 2, *values.shape[-1:])
-    if coords.shape != expected:
-        raise ValueError(f"coords has shape {coords.shape}, but must have shape {expected}")
-    if not form.own:
-        return {"row": coords[0], "col": coords[1]}, values
-    matrix = np.ravel_multi_index(tuple(coords[:-2]), form.own)
-    order = np.argsort(matrix, kind="stable")
-    offsets = np.searchsorted(matrix[order], np.arange(form.matrices + 1))
-    arrays = {"row": coords[-2, order], "col": coords[-1, order], "offsets": offsets}
-    return arrays, values.take(order, axis=-1)
 
 
 def _text(member: np.ndarray) -> str:

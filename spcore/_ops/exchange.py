@@ -128,10 +128,15 @@ def _from_pydata(S: Any) -> SparseArray:
 
 def _from_coordinates(coords: Any, values: np.ndarray, shape: Shape) -> SparseArray:
     """A COO array with a pattern for each matrix, from one index array for each axis."""
-    *batch, row, col = coords
     form = Form("coo", (shape[-2], shape[-1]), batch=shape[:-2]).checked()
+    return by_matrix(form, coords, values)
+
+
+def by_matrix(form: Form, coords: Any, values: np.ndarray) -> SparseArray:
+    """A COO array from its entries' places along its own axes, rows and columns, in any order."""
+    *batch, row, col = coords
     matrix = np.ravel_multi_index(batch, form.own) if batch else np.zeros_like(row)
     order = np.argsort(matrix, kind="stable")
     offsets = np.searchsorted(matrix[order], np.arange(form.matrices + 1))
-    pattern = build_pattern(form, row=row[order], col=col[order], offsets=offsets)
-    return SparseArray(pattern, values[order])
+    pattern = build_pattern(form, "cpu", row=row[order], col=col[order], offsets=offsets)
+    return SparseArray(pattern, values.take(order, axis=-1))
