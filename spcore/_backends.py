@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol, cast
@@ -81,8 +82,34 @@ class Backend(Protocol):
 
         Of its ``i``-th segment it takes an entry once for each time that ``idx - origins[i]`` is
         among ``wanted``, and gives it that position plus ``new_origins[i]`` as its index, or with
-        None its old one. ``wanted`` may also be None for all, or a bool for each entry. Arrays
-        other than ``idx`` are int64. ``ordered`` promises that each segment is sorted.
+        None its old one. ``wanted`` may also be a bool for each entry, or None for all, and then
+        ``places`` has only where each segment starts. Arrays other than ``idx`` are int64.
+        ``ordered`` promises that ``idx`` rises in each segment.
+        """
+
+    def find(
+        self, ptr: Array, idx: Array, segments: range | Array, wanted: range | Array, ordered: bool
+    ) -> Array | None:
+        """Where ``segments[i]`` holds the index ``wanted[i]``, or -1; None if one does so twice."""
+
+    def tile(
+        self, ptr: Array, idx: Array, perm: Array | None, height: int, width: int, flipped: bool
+    ) -> tuple[Array, Array, Array]:
+        """The tiles of ``height`` rising segments by ``width`` indices that hold any entry.
+
+        Gives their sorted ``ptr`` and ``idx``, and for each element its entry's slot, or -1. The
+        elements of a tile run segment by segment or, if it is ``flipped``, index by index.
+        """
+
+    def untile(self, ptr: Array, idx: Array, height: int, width: int) -> tuple[Array, Array, Array]:
+        """The ``ptr`` and ``idx`` of the elements of tiles, and where each row of a tile stood."""
+
+    def bands(
+        self, offsets: Sequence[int], origins: Sequence[int], segments: int, bound: int, dtype: Any
+    ) -> tuple[Array, Array, Array]:
+        """Segments ``i`` with the indices ``i + offsets`` that lie in [0, bound).
+
+        Gives ``ptr``, ``idx``, and each index plus the origin that goes with its offset.
         """
 
     def flag_largest(self, ptr: Array, sizes: Array, k: int) -> Array:

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import numpy
 
-from spcore._kernels import indices, merge, moves, selection, strided, task_runner
+from spcore._kernels import indices, merge, moves, regular, selection, strided, task_runner
 from spcore._solvers import cg, lu
 
 
@@ -66,7 +66,11 @@ search = indices.search
 sort_segments = indices.sort_segments
 merge_segments = merge.merge_segments
 sift = selection.sift
+find = selection.find
 flag_largest = selection.flag_largest
+tile = regular.tile
+untile = regular.untile
+bands = regular.bands
 multiply_patterns = vectorized.multiply_patterns
 
 # A kernel for each primitive.

@@ -6,7 +6,7 @@ import numbers
 import re
 import sys
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -53,11 +53,13 @@ def torch_support() -> ModuleType:
 
 def namespace(x: Array) -> ModuleType:
     """The array API functions for ``x``. NumPy's serve a ``MetaArray`` too."""
+    if isinstance(x, (np.ndarray, MetaArray)):
+        return np
     if is_tensor(x):
         import array_api_compat.torch
 
         return array_api_compat.torch
-    return np if isinstance(x, np.ndarray | MetaArray) else array_namespace(x)
+    return array_namespace(x)
 
 
 def as_dense(obj: Any, name: str) -> Array:
@@ -99,7 +101,8 @@ def device_of(x: Array) -> str:
 
 def on_device_of(x: Array) -> AbstractContextManager[Any]:
     """A context in which the library of ``x`` can compute with it."""
-    return backend_for(device_of(x)).current() if is_cupy_array(x) else nullcontext()
+    is_cupy = type(x) is not np.ndarray and is_cupy_array(x)
+    return backend_for(device_of(x) if is_cupy else "cpu").current()
 
 
 def numpy_dtype(x: Array) -> np.dtype:
@@ -128,6 +131,8 @@ def as_device(device: Any) -> str:
 
 def to_device(x: Array, device: str) -> Array:
     """``x`` on ``device``. A tensor stays a tensor."""
+    if type(x) is np.ndarray and device == "cpu":
+        return x
     if is_tensor(x):
         return x.to(device)
     if device == "meta":
@@ -197,11 +202,22 @@ def zeros(shape: Shape, like: Array) -> Array:
         return backend.xp.zeros(shape, like.dtype)
 
 
+def full(shape: Shape, number: Scalar, like: Array) -> Array:
+    """An array of one number, with the library, device and dtype of ``like``."""
+    if is_tensor(like):
+        x = like.new_empty(shape)
+    else:
+        x = backend_for(device_of(like)).empty(shape, like.dtype)
+    with on_device_of(x):
+        x[...] = number
+    return x
+
+
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """NumPy's rule, for sizes that may be symbolic or too large to allocate."""
     result = tuple(shapes[0])
     for shape in shapes[1:]:
-        if not shape:
+        if not shape or (len(shape) == len(result) and shape == result):
             continue
         extra = len(shape) - len(result)
         pairs = list(zip((1,) * extra + result, (1,) * -extra + tuple(shape), strict=True))

@@ -60,7 +60,7 @@ class MetaArray(NDArrayOperatorsMixin):
     def reshape(self, *shape: Any) -> MetaArray:
         return MetaArray(_hollow(self).reshape(*shape).shape, self.dtype)
 
-    def squeeze(self, axis: int | None = None) -> MetaArray:
+    def squeeze(self, axis: Any = None) -> MetaArray:
         return MetaArray(_hollow(self).squeeze(axis).shape, self.dtype)
 
     def astype(self, dtype: DTypeLike, copy: bool = True) -> MetaArray:

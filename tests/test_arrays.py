@@ -192,6 +192,11 @@ def test_any_conversion_is_sorted_and_keeps_the_matrix(case, order, layout, bloc
     assert_matches(B, dense(A))
 
 
+def assert_same_arrays(A, S):
+    for ours, theirs in (A.indptr, S.indptr), (A.indices, S.indices), (A.values, S.data):
+        np.testing.assert_array_equal(ours, theirs)
+
+
 @pytest.mark.parametrize("shape", [(3, 50_000), (900, 900), (400_000, 7)], ids=str)
 @pytest.mark.parametrize("threads", [1, 3])
 def test_assembly_at_a_size_that_takes_threads(shape, threads, set_threads):
@@ -205,9 +210,36 @@ def test_assembly_at_a_size_that_takes_threads(shape, threads, set_threads):
         (A.asformat("csr").asformat("csc"), S.tocsc()),
         (A.coalesce().asformat("csr"), S.tocsr()),
     ]:
-        np.testing.assert_array_equal(ours.indptr, theirs.indptr)
-        np.testing.assert_array_equal(ours.indices, theirs.indices)
-        np.testing.assert_array_equal(ours.values, theirs.data)
+        assert_same_arrays(ours, theirs)
+
+
+@pytest.mark.parametrize("cols", [600, 3 << 32], ids=["int32", "int64"])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_blocks_rows_and_bands_at_a_size_that_takes_threads(cols, threads, set_threads):
+    set_threads(threads)
+    rng = np.random.default_rng(0)
+    row, col = (6000 * rng.random(90_000) ** 3).astype(int), rng.integers(600, size=90_000)
+    values, far = rng.integers(1, 9, len(row)), cols - 600
+    S = scipy.sparse.csr_array((values, (row, col)), (6000, 600))
+
+    def moved(S, width=1):
+        """``S`` at the right end of a matrix of ``cols`` columns."""
+        return type(S)((S.data, S.indices + np.int64(far // width), S.indptr), (S.shape[0], cols))
+
+    A, blocks, rows = sp.asarray(moved(S)), S.tobsr((4, 3)), rng.integers(6000, size=9000)
+    assert_same_arrays(A.asformat("bsr", (4, 3)), moved(blocks.sorted_indices(), 3))
+    assert_same_arrays(A.T.asformat("bsc", (3, 4)).T, moved(blocks.sorted_indices(), 3))
+    assert_same_arrays(
+        A.asformat("bsr", (4, 3)).asformat("csr"), moved(blocks.tocsr().sorted_indices())
+    )
+    assert_same_arrays(A[rows], moved(S[rows]))
+    assert_same_arrays(sp.concat([A[:, :far], A[:, far:]], axis=1), moved(S))
+    np.testing.assert_array_equal(A[row, col + far], S[row, col])
+    np.testing.assert_array_equal(A[:, far:].to_dense(), S.toarray())
+
+    bands, offsets = [rng.random(n) for n in (40_000, 39_993, 20_000)], [2, -7, -20_000]
+    expected = scipy.sparse.diags_array(bands, offsets=offsets, shape=(40_000, 40_002))
+    assert_same_arrays(sp.diags(bands, offsets, (40_000, 40_002 + far)), expected.tocsr())
 
 
 def test_stored_zeros_stay():

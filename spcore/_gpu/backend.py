@@ -13,6 +13,7 @@ from spcore._gpu import (
     merge,
     moves,
     reductions,
+    regular,
     sddmm,
     selection,
     solves,
@@ -69,6 +70,10 @@ class CudaBackend:
     expand = _on_device(structure.expand, indices=True)
     flag_largest = _on_device(selection.flag_largest, indices=True)
     sift = _on_device(selection.sift, indices=True)
+    find = _on_device(selection.find, indices=True)
+    tile = _on_device(regular.tile, indices=True)
+    untile = _on_device(regular.untile, indices=True)
+    bands = _on_device(regular.bands, indices=True)
     merge_segments = _on_device(merge.merge_segments, indices=True)
     is_canonical = _on_device(structure.is_canonical)
     search = _on_device(structure.search, indices=True)

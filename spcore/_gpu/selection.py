@@ -51,7 +51,17 @@ def sift(
     else:
         new_idx = (index + _series(new_origins, count)[owner]).astype(idx.dtype)
     rises = bool(((new_idx[1:] > new_idx[:-1]) | (owner[1:] != owner[:-1])).all())
+    places = starts.astype(idx.dtype) if wanted is None else places
     return published((cupy.searchsorted(owner, cupy.arange(count + 1)), new_idx, places, rises))
+
+
+def find(ptr: Array, idx: Array, segments: Any, wanted: Any, ordered: bool) -> Array | None:
+    ptr, _, present, distinct = sift(ptr, idx, segments, range(1), wanted, 0, ordered)
+    if not distinct:
+        return None
+    places = cupy.full(len(segments), -1, idx.dtype)
+    places[cupy.flatnonzero(ptr[1:] > ptr[:-1])] = present
+    return published(places)
 
 
 def flag_largest(ptr: Array, sizes: Array, k: int) -> Array:

@@ -10,11 +10,14 @@ from spcore._kernels.strided cimport (
     compute_dtype, compute_kind, describe_batch, describe_dense, describe_values, from_corner,
     index_at, indices_of, kind_of, matrix_at,
 )
-from spcore._kernels.task_runner cimport parallel_for, workers_for
+from spcore._kernels.task_runner cimport Task, parallel_for, workers_for
 
 import numpy as np
 
 cnp.import_array()
+
+cdef extern from * nogil:
+    void prefetch "__builtin_prefetch"(const void* address)
 
 ctypedef fused Addable:
     float
@@ -24,6 +27,9 @@ ctypedef fused Addable:
 cdef enum:
     CHUNK = 8192
     ZEROING_CHUNK = 1 << 21
+    STRIP_BYTES = 1 << 15  # of a dense result, which stay in the cache once zeroed
+    SHORT_RUN_BYTES = 128
+    RUNS_AHEAD = 8
 
 
 cdef inline void copy_item(char* target, const char* source, Py_ssize_t size) noexcept nogil:
@@ -47,6 +53,9 @@ cdef struct Exchange:
     const Span* spans
     Py_ssize_t span_count, rows, cols, height, width, itemsize
     bint to_dense
+    # To fill the dense array strip by strip:
+    const int64_t* ptr
+    Py_ssize_t matrices, strips, strip_rows
 
 
 def gather(pattern, cnp.ndarray x, cnp.ndarray out):
@@ -54,8 +63,12 @@ def gather(pattern, cnp.ndarray x, cnp.ndarray out):
 
 
 def scatter(pattern, cnp.ndarray values, cnp.ndarray out):
-    cdef Zeroing job = Zeroing(out.data, out.nbytes)
-    parallel_for(zero_task, &job, ceil_div(job.size, ZEROING_CHUNK), workers_for(job.size / 16.0))
+    cdef Py_ssize_t size = cnp.PyArray_NBYTES(out)
+    if pattern.storage.ptr is not None and not pattern.transposed:
+        fill_strips(pattern, values, out, workers_for(size / 16.0 + 6.0 * cnp.PyArray_SIZE(values)))
+        return
+    cdef Zeroing job = Zeroing(out.data, size)
+    parallel_for(zero_task, &job, ceil_div(size, ZEROING_CHUNK), workers_for(size / 16.0))
     exchange(pattern, values, out, True)
 
 
@@ -70,21 +83,68 @@ cdef void zero_task(void* argument, Py_ssize_t chunk, int worker) noexcept nogil
     memset(job.data + start, 0, min(<Py_ssize_t>ZEROING_CHUNK, job.size - start))
 
 
+cdef int describe_exchange(
+    Exchange* job, pattern, cnp.ndarray values, cnp.ndarray dense, bint to_dense
+) except -1:
+    cdef int entry_axes = len(pattern.entry_shape)
+    describe_batch(&job.batch, pattern.batch, values, entry_axes, True)
+    describe_values(&job.values, &job.batch, values, entry_axes > 1)
+    describe_dense(&job.dense, &job.batch, dense)
+    job.rows, job.cols = pattern.shape
+    job.height, job.width = pattern.blocksize
+    job.itemsize, job.to_dense = cnp.PyArray_ITEMSIZE(values), to_dense
+    return 0
+
+
+cdef int fill_strips(pattern, cnp.ndarray values, cnp.ndarray dense, int workers) except -1:
+    """Compressed rows need no coordinates, and the dense array is passed over only once."""
+    cdef Exchange job
+    cdef cnp.ndarray ptr = pattern.storage.ptr
+    job.ptr, job.col = <int64_t*>ptr.data, indices_of(pattern.storage.minor)
+    job.matrices = pattern.form.matrices
+    describe_exchange(&job, pattern, values, dense, True)
+    job.strip_rows = ceil_div(STRIP_BYTES, job.height * job.cols * job.itemsize)
+    job.strips = ceil_div(job.rows // job.height, job.strip_rows)
+    parallel_for(strip_task, &job, job.batch.shared_count * job.matrices * job.strips, workers)
+    return 0
+
+
+cdef void strip_task(void* argument, Py_ssize_t task, int worker) noexcept nogil:
+    cdef Exchange* job = <Exchange*>argument
+    cdef Py_ssize_t matrix = task // job.strips % job.matrices, rows = job.rows // job.height
+    cdef Py_ssize_t shared = task // job.strips // job.matrices, size = job.itemsize
+    cdef Py_ssize_t first = task % job.strips * job.strip_rows, row, entry
+    cdef Py_ssize_t last = min(first + job.strip_rows, rows), stride = job.values.entry_stride
+    cdef Matrix values = matrix_at(&job.values, &job.batch, shared, matrix)
+    cdef Matrix dense = matrix_at(&job.dense, &job.batch, shared, matrix)
+    cdef const int64_t* ptr = job.ptr + matrix * rows
+    cdef Indices col = job.col
+    memset(
+        from_corner(dense, first * job.height, 0).data, 0,
+        (last - first) * job.height * job.cols * size,
+    )
+    dense = from_corner(dense, 0, -matrix * job.cols)
+    for row in range(first, last):
+        if job.height * job.width == 1:
+            for entry in range(ptr[row], ptr[row + 1]):
+                copy_item(
+                    from_corner(dense, row, index_at(col, entry)).data,
+                    values.data + entry * stride, size,
+                )
+        else:
+            for entry in range(ptr[row], ptr[row + 1]):
+                exchange_block(job, values, dense, entry, row)
+
+
 cdef int exchange(pattern, cnp.ndarray values, cnp.ndarray dense, bint to_dense) except -1:
     cdef Exchange job
     cdef Plan plan = plan_entries(pattern)
-    cdef bint blocks = len(pattern.entry_shape) > 1
-    describe_batch(&job.batch, pattern.batch, values, len(pattern.entry_shape), True)
-    describe_values(&job.values, &job.batch, values, blocks)
-    describe_dense(&job.dense, &job.batch, dense)
     row, col = pattern.coordinates
     job.row, job.col = indices_of(row), indices_of(col)
     job.spans, job.span_count = plan.spans.data(), plan.spans.size()
-    job.rows, job.cols = pattern.shape
-    job.height, job.width = pattern.blocksize
-    job.itemsize, job.to_dense = values.itemsize, to_dense
+    describe_exchange(&job, pattern, values, dense, to_dense)
     cdef Py_ssize_t tasks = job.batch.shared_count * job.span_count
-    parallel_for(exchange_task, &job, tasks, workers_for(6.0 * values.size))
+    parallel_for(exchange_task, &job, tasks, workers_for(6.0 * cnp.PyArray_SIZE(values)))
     return 0
 
 
@@ -94,28 +154,31 @@ cdef void exchange_task(void* argument, Py_ssize_t task, int worker) noexcept no
     cdef Matrix values = matrix_at(&job.values, &job.batch, task // job.span_count, span.matrix)
     cdef Matrix dense = matrix_at(&job.dense, &job.batch, task // job.span_count, span.matrix)
     dense = from_corner(dense, -span.matrix * job.rows, -span.matrix * job.cols)
-    cdef Py_ssize_t entry, i, j, width = job.width, size = job.itemsize
-    if job.height * width == 1 and not job.row.wide and (size == 4 or size == 8):
-        if size == 4:
-            exchange_entries(job, span, values.data, dense, 4)
-        else:
-            exchange_entries(job, span, values.data, dense, 8)
-        return
+    cdef Py_ssize_t entry
+    cdef bint is_usual = job.height * job.width == 1 and not job.row.wide
+    if is_usual and job.itemsize == 4:
+        exchange_entries(job, span, values.data, dense, 4)
+    elif is_usual and job.itemsize == 8:
+        exchange_entries(job, span, values.data, dense, 8)
+    else:
+        for entry in range(span.start, span.stop):
+            exchange_block(job, values, dense, entry, index_at(job.row, entry))
+
+
+cdef inline void exchange_block(
+    Exchange* job, Matrix values, Matrix dense, Py_ssize_t entry, Py_ssize_t row
+) noexcept nogil:
+    cdef Py_ssize_t i, j, width = job.width, size = job.itemsize
+    cdef Matrix block = from_corner(dense, row * job.height, index_at(job.col, entry) * width)
+    values.data += entry * job.values.entry_stride
     if values.col_stride == dense.col_stride == size:
         width, size = 1, size * width  # a row of a block moves at once
-    cdef Matrix block
-    cdef char* stored
-    for entry in range(span.start, span.stop):
-        block = from_corner(
-            dense, index_at(job.row, entry) * job.height, index_at(job.col, entry) * job.width
-        )
-        for i in range(job.height):
-            for j in range(width):
-                stored = from_corner(values, i, j).data + entry * job.values.entry_stride
-                if job.to_dense:
-                    copy_item(from_corner(block, i, j).data, stored, size)
-                else:
-                    copy_item(stored, from_corner(block, i, j).data, size)
+    for i in range(job.height):
+        for j in range(width):
+            if job.to_dense:
+                copy_item(from_corner(block, i, j).data, from_corner(values, i, j).data, size)
+            else:
+                copy_item(from_corner(values, i, j).data, from_corner(block, i, j).data, size)
 
 
 cdef inline void exchange_entries(
@@ -137,8 +200,8 @@ cdef struct Taking:
     const char* source
     char* target
     Indices index
-    const int64_t* ptr
-    Py_ssize_t sources, targets, item_bytes, shares
+    const int64_t* ptr  # of sums, or of runs
+    Py_ssize_t segments, sources, targets, item_bytes, shares
     Kind kind
 
 
@@ -149,21 +212,44 @@ def take(index_map, cnp.ndarray values, cnp.ndarray out):
     if ptr is not None and job.kind != compute_kind(job.kind):
         values = values.astype(compute_dtype(job.kind), "C")
         result = np.empty_like(out, values.dtype)
-    values = np.ascontiguousarray(aligned(values))
-    job.source, job.target, job.index = values.data, result.data, indices_of(index_map.index)
+    values = cnp.PyArray_GETCONTIGUOUS(aligned(values))
+    cdef Task task = pick_task if ptr is None else sum_task
+    if index_map.runs is None:
+        index = index_map.index
+    else:
+        task, (ptr, index) = run_task, index_map.runs
+    cdef Py_ssize_t width = index_map.width
+    job.source, job.target, job.index = values.data, result.data, indices_of(index)
     job.sources, job.targets = index_map.sources, index_map.targets
-    job.item_bytes = index_map.width * values.itemsize
-    cdef Py_ssize_t copies = out.size // (job.targets * index_map.width), work = job.targets
+    job.segments, job.item_bytes = job.targets, width * cnp.PyArray_ITEMSIZE(values)
+    cdef Py_ssize_t copies = cnp.PyArray_SIZE(out) // (job.targets * width), work = job.targets
     if ptr is not None:
-        job.ptr = <int64_t*>ptr.data
-        work += job.ptr[job.targets]
-    work *= index_map.width
-    job.shares = min(ceil_div(work, CHUNK), job.targets)
-    cdef int workers = workers_for(2.0 * copies * work)
-    parallel_for(pick_task if ptr is None else sum_task, &job, copies * job.shares, workers)
+        job.ptr, job.segments = <int64_t*>ptr.data, ptr.shape[0] - 1
+        work = job.segments + job.ptr[job.segments]
+    work *= width
+    job.shares = min(ceil_div(work, CHUNK), job.segments)
+    parallel_for(task, &job, copies * job.shares, workers_for(2.0 * copies * work))
     if result is not out:
         with np.errstate(over="ignore"):
             np.copyto(out, result, "unsafe")
+
+
+cdef void run_task(void* argument, Py_ssize_t task, int worker) noexcept nogil:
+    cdef Taking job = (<Taking*>argument)[0]  # a copy, which no store can alias
+    cdef Py_ssize_t copy = task // job.shares, share = task % job.shares, size = job.item_bytes
+    cdef const char* source = job.source + copy * job.sources * size
+    cdef char* target = job.target + copy * job.targets * size
+    cdef Py_ssize_t run, start, out, length, room
+    cdef Py_ssize_t last = share_start(job.ptr, job.segments, share + 1, job.shares)
+    for run in range(share_start(job.ptr, job.segments, share, job.shares), last):
+        prefetch(source + index_at(job.index, min(run + RUNS_AHEAD, last - 1)) * size)
+        start, out = index_at(job.index, run), job.ptr[run]
+        length, room = job.ptr[run + 1] - out, min(job.ptr[last] - out, job.sources - start)
+        # Writing past a short run saves a missed branch; the next one writes over it.
+        if length * size <= SHORT_RUN_BYTES <= room * size:
+            memcpy(target + out * size, source + start * size, SHORT_RUN_BYTES)
+        else:
+            memcpy(target + out * size, source + start * size, length * size)
 
 
 cdef void pick_task(void* argument, Py_ssize_t task, int worker) noexcept nogil:

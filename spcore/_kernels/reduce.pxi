@@ -42,7 +42,8 @@ cdef inline Ordered fold(const int how, const Ordered* x, Py_ssize_t count) noex
     cdef vec[Ordered] term
     cdef Py_ssize_t way, i = 0, lanes = VECTOR_BYTES // sizeof(Ordered)
     cdef Ordered total = neutral(how, x)
-    if count >= lanes:
+    cdef Prefix rest
+    if how == SUM or count >= lanes:
         for way in range(4):
             totals[way].fill(total)
         while i + 4 * lanes <= count:
@@ -56,11 +57,18 @@ cdef inline Ordered fold(const int how, const Ordered* x, Py_ssize_t count) noex
             term.load(x + i)
             combine_lanes(how, &totals[0], &term)
             i += lanes
-        total = totals[0].sum() if how == SUM else totals[0].extreme(how == LARGEST)
+        # The rest goes at once, which spares short lines a branch that they would miss.
+        if how == SUM:
+            rest.set((count - i) * sizeof(Ordered))
+            term.load_first(x + i, rest)
+        else:
+            term.load(x + count - lanes)
+        combine_lanes(how, &totals[0], &term)
+        return totals[0].sum() if how == SUM else totals[0].extreme(how == LARGEST)
     for way in range(lanes - 1):  # the constant bound lets it unroll
-        if i + way == count:
+        if way == count:
             break
-        total = combine(how, total, x[i + way])
+        total = combine(how, total, x[way])
     return total
 
 
@@ -297,13 +305,20 @@ cdef inline void accumulate_part(
         counts = job.counts + (copy * job.parts + part) * (job.lines // height)
     for i in range(job.lines):
         totals[i] = neutral(how, values)
-    for entry in range(job.entries * part // job.parts, job.entries * (part + 1) // job.parts):
+    cdef Py_ssize_t start = job.entries * part // job.parts
+    cdef Py_ssize_t stop = job.entries * (part + 1) // job.parts
+    if height * width == 1 and not block_line.wide:
+        # The usual case, in a loop short enough to have many cache misses under way at once.
+        for entry in range(start, stop):
+            line = (<const int32_t*>block_line.data)[entry]
+            totals[line] = combine(how, totals[line], values[entry])
+            if how != SUM:
+                counts[line] += 1
+        return
+    for entry in range(start, stop):
         line = index_at(block_line, entry)
         if how != SUM:
             counts[line] += 1
-        if height * width == 1:
-            totals[line] = combine(how, totals[line], values[entry])
-            continue
         for j in range(width):
             block = values + entry * height * width + j * job.element_step
             for i in range(height):

@@ -6,16 +6,21 @@ from libc.string cimport memcpy, memset
 from libcpp.algorithm cimport lower_bound, nth_element
 
 from spcore._kernels.plan cimport segments_rise, share_start
-from spcore._kernels.strided cimport Index, ceil_div
+from spcore._kernels.strided cimport Index, Indices, ceil_div, indices_of
 from spcore._kernels.task_runner cimport parallel_for, workers_for
 
 import numpy as np
 
 cnp.import_array()
 
+cdef extern from * nogil:
+    void prefetch "__builtin_prefetch"(const void* address)
+
 cdef enum:
     CHUNK = 4096
     BISECT_FROM = 64
+    SHORT_SEGMENT = 32
+    SEGMENTS_AHEAD = 8
     # NumPy partitions with vector instructions, which repays a call from this length on.
     LONG_SEGMENT = 2048
 
@@ -51,9 +56,9 @@ cdef struct Sifting:
     void* new_idx  # NULL while entries are counted
     void* places
     Series segments, origins, new_origins
-    Py_ssize_t count, chunk
+    Py_ssize_t count, chunk, entries
     Test test
-    bint wide, renumbers, bisects, unordered
+    bint wide, renumbers, ordered, may_fall, falls
     const uint8_t* flags
     # IN_RANGE
     uint64_t start, length, inverse, twos
@@ -61,8 +66,7 @@ cdef struct Sifting:
     # LISTED: for each key, how often and where first it is listed; for each place, where next
     const int64_t* keys  # NULL if an index is its own key
     Py_ssize_t key_count
-    void* tally
-    void* first
+    void* tallies  # pairs, which cost one cache miss
     void* following
 
 
@@ -73,14 +77,17 @@ def sift(
     cdef Sifting job
     memset(&job, 0, sizeof(job))
     job.ptr, job.idx, job.wide = <int64_t*>ptr.data, idx.data, cnp.PyArray_ITEMSIZE(idx) == 8
-    job.count, job.renumbers = len(segments), new_origins is not None
+    job.count, job.entries, job.renumbers = len(segments), idx.shape[0], new_origins is not None
+    job.ordered, job.may_fall = ordered, not ordered
     job.segments, job.origins = series_of(segments), series_of(origins)
     job.new_origins = series_of(new_origins) if job.renumbers else job.origins
     cdef Py_ssize_t i, typical = 4 + idx.shape[0] // ptr.shape[0]
+    cdef cnp.ndarray places = None
     if wanted is None:
-        job.test = EVERY
+        places = vector(job.count, cnp.PyArray_TYPE(idx))
+        job.test, job.places = EVERY, places.data
     elif isinstance(wanted, range):
-        describe_range(&job, wanted, ordered)
+        describe_range(&job, wanted)
     elif cnp.PyArray_TYPE(wanted) == cnp.NPY_BOOL:
         job.test, job.flags = FLAGGED, <uint8_t*>cnp.PyArray_DATA(wanted)
     else:
@@ -96,24 +103,24 @@ def sift(
     for i in range(job.count):
         job.new_ptr[i + 1] += job.new_ptr[i]
     cdef cnp.ndarray new_idx = vector(job.new_ptr[job.count], cnp.PyArray_TYPE(idx))
-    cdef cnp.ndarray places = vector(job.new_ptr[job.count], cnp.PyArray_TYPE(idx))
+    if places is None:
+        places = vector(job.new_ptr[job.count], cnp.PyArray_TYPE(idx))
     job.new_idx, job.places = new_idx.data, places.data
     parallel_for(sift_task, &job, tasks, workers)
-    return new_ptr, new_idx, places, not job.unordered
+    return new_ptr, new_idx, places, not job.falls
 
 
 cdef cnp.ndarray vector(cnp.npy_intp length, int type_number):
     return cnp.PyArray_EMPTY(1, &length, type_number, False)
 
 
-cdef int describe_range(Sifting* job, wanted, bint ordered) except -1:
+cdef int describe_range(Sifting* job, wanted) except -1:
     length = max(0, -((wanted.start - wanted.stop) // wanted.step))  # len() stops at 63 bits
     cdef int64_t step = wanted.step if length > 1 else 1
     job.test, job.start, job.length = IN_RANGE, <int64_t>wanted.start, length
     job.lowest, job.highest = wanted.start, wanted[length - 1] if length else wanted.start
     if step < 0:
-        job.lowest, job.highest = job.highest, job.lowest
-    job.bisects = ordered
+        job.lowest, job.highest, job.may_fall = job.highest, job.lowest, True
     while step % 2 == 0:
         step, job.twos = step // 2, job.twos + 1
     job.inverse = step
@@ -131,29 +138,32 @@ cdef inline uint64_t place_in_range(const Sifting* job, uint64_t from_start) noe
 cdef object describe_list(Sifting* job, cnp.ndarray wanted, dtype, Py_ssize_t work):
     """Fill in the tables, and return what owns their memory."""
     cdef cnp.ndarray keys = None
-    job.test, job.key_count = LISTED, wanted.max(initial=-1) + 1
+    cdef Py_ssize_t i
+    cdef int64_t highest = -1, previous
+    for i in range(wanted.shape[0]):
+        previous, highest = highest, max(highest, (<int64_t*>wanted.data)[i])
+        job.may_fall |= highest == previous
+    job.test, job.key_count = LISTED, highest + 1
     if job.key_count > 16 * (work + wanted.shape[0]):
         keys, wanted = np.unique(wanted, return_inverse=True)
         job.keys, job.key_count = <int64_t*>keys.data, keys.shape[0]
     # A spare last key stands for all that are not listed.
-    cdef cnp.ndarray tables = np.zeros((2, job.key_count + 1), dtype)
+    cdef cnp.ndarray tables = np.zeros((job.key_count + 1, 2), dtype)
     cdef cnp.ndarray following = np.empty(wanted.shape[0], dtype)
-    job.tally, job.first = tables.data, tables.data + tables.strides[0]
-    job.following = following.data
+    job.tallies, job.following = tables.data, following.data
     if job.wide:
-        link(job, <int64_t*>wanted.data, wanted.shape[0], <int64_t*>job.tally)
+        link(job, <int64_t*>wanted.data, wanted.shape[0], <int64_t*>job.tallies)
     else:
-        link(job, <int64_t*>wanted.data, wanted.shape[0], <int32_t*>job.tally)
+        link(job, <int64_t*>wanted.data, wanted.shape[0], <int32_t*>job.tallies)
     return keys, tables, following
 
 
-cdef void link(Sifting* job, int64_t* wanted, Py_ssize_t length, Index* tally) noexcept nogil:
-    cdef Index* first = <Index*>job.first
+cdef void link(Sifting* job, int64_t* wanted, Py_ssize_t length, Index* tallies) noexcept nogil:
     cdef Py_ssize_t place
     for place in range(length - 1, -1, -1):
-        (<Index*>job.following)[place] = first[wanted[place]]
-        first[wanted[place]] = <Index>place
-        tally[wanted[place]] += 1
+        (<Index*>job.following)[place] = tallies[2 * wanted[place] + 1]
+        tallies[2 * wanted[place] + 1] = <Index>place
+        tallies[2 * wanted[place]] += 1
 
 
 cdef inline Py_ssize_t key_of(const Sifting* job, int64_t index) noexcept nogil:
@@ -171,12 +181,42 @@ cdef void sift_task(void* argument, Py_ssize_t task, int worker) noexcept nogil:
         sift_chunk(&job, first, last, <int64_t*>job.idx)
     else:
         sift_chunk(&job, first, last, <int32_t*>job.idx)
-    if job.unordered:
-        (<Sifting*>argument).unordered = True
+    if job.falls:
+        (<Sifting*>argument).falls = True
 
 
 cdef inline void sift_chunk(
     Sifting* job, Py_ssize_t first, Py_ssize_t last, Index* idx
+) noexcept nogil:
+    if job.test == EVERY and job.new_idx:
+        copy_segments(job, first, last, idx)
+    else:
+        sift_segments(job, first, last, idx)
+    if job.new_idx and job.may_fall:
+        job.falls = not segments_rise(job.new_ptr, first, last, <Index*>job.new_idx)
+
+
+cdef inline void copy_segments(
+    const Sifting* job, Py_ssize_t first, Py_ssize_t last, Index* idx
+) noexcept nogil:
+    cdef Index* new_idx = <Index*>job.new_idx
+    cdef Index* starts = <Index*>job.places
+    cdef Index shift
+    cdef Py_ssize_t i, j, out, start, length, end = job.new_ptr[last]
+    for i in range(first, last):
+        prefetch(idx + starts[min(i + SEGMENTS_AHEAD, last - 1)])
+        start, out, length = starts[i], job.new_ptr[i], job.new_ptr[i + 1] - job.new_ptr[i]
+        shift = <Index>(term(&job.new_origins, i) - term(&job.origins, i))
+        # Writing past a short segment saves a missed branch; the next one writes over it.
+        if length <= SHORT_SEGMENT <= min(end - out, job.entries - start) and not shift:
+            memcpy(new_idx + out, idx + start, SHORT_SEGMENT * sizeof(Index))
+        else:
+            for j in range(length):
+                new_idx[out + j] = idx[start + j] + shift
+
+
+cdef inline void sift_segments(
+    const Sifting* job, Py_ssize_t first, Py_ssize_t last, Index* idx
 ) noexcept nogil:
     cdef Py_ssize_t i, segment, start, stop
     for i in range(first, last):
@@ -184,15 +224,15 @@ cdef inline void sift_chunk(
             continue
         segment = term(&job.segments, i)
         start, stop = job.ptr[segment], job.ptr[segment + 1]
-        if job.bisects and stop - start >= BISECT_FROM:
+        if job.test == IN_RANGE and job.ordered and stop - start >= BISECT_FROM:
             start = bisect(idx, start, stop, term(&job.origins, i), job.lowest)
             stop = bisect(idx, start, stop, term(&job.origins, i), job.highest + 1)
-        if job.new_idx:
+        if job.test == EVERY:
+            job.new_ptr[i + 1], (<Index*>job.places)[i] = stop - start, <Index>start
+        elif job.new_idx:
             copy_entries(job, i, start, idx)
         else:
             job.new_ptr[i + 1] = count_entries(job, term(&job.origins, i), start, stop, idx)
-    if job.new_idx:
-        job.unordered = not segments_rise(job.new_ptr, first, last, <Index*>job.new_idx)
 
 
 cdef inline Py_ssize_t bisect(
@@ -212,8 +252,6 @@ cdef inline Py_ssize_t count_entries(
     const Sifting* job, int64_t origin, Py_ssize_t start, Py_ssize_t stop, Index* idx
 ) noexcept nogil:
     cdef Py_ssize_t entry, count = 0
-    if job.test == EVERY:
-        return stop - start
     if job.test == FLAGGED:
         for entry in range(start, stop):
             count += job.flags[entry]
@@ -222,7 +260,7 @@ cdef inline Py_ssize_t count_entries(
             count += place_in_range(job, idx[entry] - (origin + job.start)) < job.length
     else:
         for entry in range(start, stop):
-            count += (<Index*>job.tally)[key_of(job, idx[entry] - origin)]
+            count += (<Index*>job.tallies)[2 * key_of(job, idx[entry] - origin)]
     return count
 
 
@@ -235,11 +273,7 @@ cdef inline void copy_entries(
     cdef Py_ssize_t key, copies, out = job.new_ptr[i], end = job.new_ptr[i + 1]
     cdef int64_t origin = term(&job.origins, i), new_origin = term(&job.new_origins, i)
     cdef uint64_t place
-    if job.test == EVERY:
-        for key in range(end - out):
-            new_idx[out + key] = idx[entry + key] + <Index>(new_origin - origin)
-            places[out + key] = <Index>entry + <Index>key
-    elif job.test == FLAGGED:
+    if job.test == FLAGGED:
         while out < end:
             new_idx[out], places[out] = idx[entry], <Index>entry
             out, entry = out + job.flags[entry], entry + 1
@@ -252,12 +286,58 @@ cdef inline void copy_entries(
     else:
         while out < end:
             key = key_of(job, idx[entry] - origin)
-            place, copies = (<Index*>job.first)[key], (<Index*>job.tally)[key]
+            copies, place = (<Index*>job.tallies)[2 * key], (<Index*>job.tallies)[2 * key + 1]
             new_idx[out], places[out] = <Index>(place + new_origin), <Index>entry
             for key in range(out + 1, out + copies):
                 place = (<Index*>job.following)[place]
                 new_idx[key], places[key] = <Index>(place + new_origin), <Index>entry
             out, entry = out + copies, entry + 1
+
+
+cdef struct Finding:
+    const int64_t* ptr
+    Indices idx, places
+    Series segments, wanted
+    Py_ssize_t count, chunk
+    bint ordered, twice
+
+
+def find(cnp.ndarray ptr, cnp.ndarray idx, segments, wanted, bint ordered):
+    cdef cnp.ndarray places = vector(len(segments), cnp.PyArray_TYPE(idx))
+    cdef Py_ssize_t typical = 4 + idx.shape[0] // ptr.shape[0]
+    cdef Finding job = Finding(
+        <int64_t*>ptr.data, indices_of(idx), indices_of(places), series_of(segments),
+        series_of(wanted), places.shape[0], ceil_div(CHUNK, typical), ordered, False,
+    )
+    parallel_for(
+        find_task, &job, ceil_div(job.count, job.chunk), workers_for(2.0 * job.count * typical)
+    )
+    return None if job.twice else places
+
+
+cdef void find_task(void* argument, Py_ssize_t task, int worker) noexcept nogil:
+    cdef Finding* job = <Finding*>argument
+    if job.idx.wide:
+        find_chunk(job, task * job.chunk, <int64_t*>job.idx.data)
+    else:
+        find_chunk(job, task * job.chunk, <int32_t*>job.idx.data)
+
+
+cdef void find_chunk(Finding* job, Py_ssize_t first, Index* idx) noexcept nogil:
+    cdef Py_ssize_t i, entry, segment, start, stop
+    cdef Index goal, place
+    for i in range(first, min(first + job.chunk, job.count)):
+        segment, goal, place = term(&job.segments, i), <Index>term(&job.wanted, i), -1
+        start, stop = job.ptr[segment], job.ptr[segment + 1]
+        if job.ordered and stop - start >= BISECT_FROM:
+            start = bisect(idx, start, stop, 0, goal)
+            stop = min(stop, start + 1)
+        for entry in range(start, stop):
+            if idx[entry] == goal:
+                if place >= 0:
+                    job.twice = True
+                place = <Index>entry
+        (<Index*>job.places.data)[i] = place
 
 
 ctypedef fused Size:

@@ -19,6 +19,7 @@ from spcore._dense import (
     astype,
     broadcast_shapes,
     device_of,
+    full,
     in_library_of,
     namespace,
     numpy_dtype,
@@ -61,8 +62,7 @@ def eye(
     """
     form, device = _form((n, n if m is None else m), layout, blocksize), as_device(device)
     pattern = one_diagonal(form.unblocked, as_integer(k, "k"), device)
-    ones = zeros(pattern.entry_shape, _nothing(dtype, device))
-    ones[...] = 1
+    ones = full(pattern.entry_shape, 1, _nothing(dtype, device))
     return _in_form(SparseArray(pattern, ones), form)
 
 
@@ -187,14 +187,8 @@ def _as_bands(bands: Any, dtype: DType) -> list[Array]:
     arrays = [x for x in bands if hasattr(x, "shape")] or [as_dense(scalars, "bands")]
     arrays = [in_library_of(dtype, x) for x in arrays]
     arrays = [x if dtype is None else astype(x, dtype) for x in unify(*arrays, scalars=scalars)]
-
-    def filled(number: complex) -> Array:
-        x = zeros((), arrays[0])
-        x[...] = number
-        return x
-
     given = iter(arrays)
-    return [next(given) if hasattr(x, "shape") else filled(x) for x in bands]
+    return [next(given) if hasattr(x, "shape") else full((), x, arrays[0]) for x in bands]
 
 
 def _random_values(shape: tuple[int, ...], dtype: DType, rng: np.random.Generator) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spcore._array import SparseArray
+from spcore._array import SparseArray, unchecked
 from spcore._backends import backend_for
 from spcore._dense import Array, is_tensor, to_device, unify
 from spcore._operation import operation, untraced
@@ -72,11 +72,11 @@ def index(A: SparseArray, key: Any) -> Any:
     if key.axes[-2:] == [len(shape) - 2, len(shape) - 1]:
         return _submatrices(A, key)
     if len(shape) == 2 and len(key.shape) < 2 and (key.paired or not key.axes):
-        row, col = (_kept(pick) for pick in key.picks)
-        return read(A.values, lookup(A.pattern, row, col, key.shape))[()]
+        row, col = map(_kept, key.picks)
+        return _as_result(read(A._values, lookup(A._pattern, row, col, key.shape)))
 
     # Take the box around what is wanted, then give its entries their axes.
-    picks, paired = [_kept(pick) for pick in key.picks], {}
+    picks, paired = list(map(_kept, key.picks)), {}
     for axis in key.paired:
         backend = _indices_backend(A)
         with backend.current():
@@ -86,7 +86,7 @@ def index(A: SparseArray, key: Any) -> Any:
     if len(key.shape) < 2:
         if paired:
             box = with_axes(box, [None, *key.axes], (1, *key.shape), paired)
-        return to_dense(box).reshape(key.shape)[()]
+        return _as_result(to_dense(box).reshape(key.shape))
     return with_axes(box, key.axes, key.shape, paired)
 
 
@@ -107,6 +107,11 @@ def with_axes(
     return follow(A, regroup(A.pattern, form, axes, paired))
 
 
+def _as_result(x: Array) -> Any:
+    """NumPy gives a number for an array with no dimensions."""
+    return x[()] if type(x) is np.ndarray else x
+
+
 def _kept(pick: Any) -> Choice:
     """A pick that keeps its axis."""
     return range(pick, pick + 1) if type(pick) is int else pick
@@ -119,7 +124,7 @@ def _indices_backend(A: SparseArray) -> Any:
 def _submatrices(A: SparseArray, key: Key) -> SparseArray:
     """The result of a key whose last two axes are made of rows and of columns."""
     is_single = len(key.picks) == len(key.axes) == 2
-    batch = _Batch(A.pattern, A.values, range(1), ()) if is_single else _in_batch(A, key)
+    batch = _Batch(A._pattern, A._values, range(1), ()) if is_single else _in_batch(A, key)
     picks = key.picks[-2:]
     if A.blocksize == (1, 1):
         return _selected(batch, *picks)
@@ -151,7 +156,7 @@ def _selected(batch: _Batch, rows: Choice, cols: Choice) -> SparseArray:
     ):
         return SparseArray(pattern if form == pattern.form else rebatch(pattern, kinds), values)
     pattern, index_map = select(pattern, form, matrices, rows, cols)
-    return coalesce(SparseArray(pattern, read(values, [index_map])))
+    return coalesce(unchecked(pattern, take(index_map, *unify(values))))
 
 
 def _cover(xp: Any, slots: int, pick: Choice, size: int) -> tuple[Choice, Choice]:

@@ -30,9 +30,9 @@ def stack(arrays: Iterable[SparseArray], axis: int = 0) -> SparseArray:
     SparseArray
         With a pattern for each place along the axis, and the layout and block size of the first.
     """
-    arrays = _listed(arrays, "stack")
-    _require_same_shapes(arrays, None)
-    ndim = arrays[0].ndim
+    arrays, shapes = _listed(arrays, "stack")
+    _require_same_shapes(shapes, None)
+    ndim = len(shapes[0])
     axis = as_axis(axis, ndim + 1) % (ndim + 1)
     if axis > ndim - 2:
         return concat([getitem(A, (*(slice(None),) * axis, None)) for A in arrays], axis)
@@ -59,10 +59,10 @@ def concat(arrays: Iterable[SparseArray], axis: int = 0) -> SparseArray:
     SparseArray
         In the layout and block size of the first; CSR or CSC if its blocks do not fit another.
     """
-    arrays = _listed(arrays, "concat")
-    ndim = arrays[0].ndim
+    arrays, shapes = _listed(arrays, "concat")
+    ndim = len(shapes[0])
     axis = as_axis(axis, ndim) % ndim
-    _require_same_shapes(arrays, axis)
+    _require_same_shapes(shapes, axis)
     arrays = _in_one_layout(arrays)
     if ndim == 2:
         return _joined(arrays, (axis - 2,))
@@ -81,33 +81,38 @@ def block_diag(arrays: Iterable[SparseArray]) -> SparseArray:
 
     The result has the layout that ``concat`` would give it.
     """
-    arrays = _in_one_layout(_listed(arrays, "block_diag"))
-    return _joined(align_batches(*arrays) if any(A.ndim > 2 for A in arrays) else arrays, (-2, -1))
+    arrays, shapes = _listed(arrays, "block_diag")
+    arrays = _in_one_layout(arrays)
+    return _joined(align_batches(*arrays) if max(map(len, shapes)) > 2 else arrays, (-2, -1))
 
 
-def _listed(arrays: Iterable[SparseArray], function: str) -> list[SparseArray]:
+def _listed(arrays: Iterable[SparseArray], function: str) -> tuple[list[SparseArray], list[Shape]]:
+    """The checked arrays, and their shapes."""
     arrays = list(arrays)
     if not arrays:
         raise ValueError(f"arrays is empty, but {function} needs at least one")
     for i, A in enumerate(arrays):
         require_sparse(A, f"arrays[{i}]")
-    return arrays
+    return arrays, [A.shape for A in arrays]
 
 
-def _require_same_shapes(arrays: list[SparseArray], but_along: int | None) -> None:
-    first = arrays[0].shape
-    for i, shape in enumerate([A.shape for A in arrays[1:]], 1):
-        if len(shape) != len(first) or any(
-            size != first[axis] for axis, size in enumerate(shape) if axis != but_along
+def _require_same_shapes(shapes: list[Shape], but_along: int | None) -> None:
+    first = shapes[0]
+    axis = len(first) if but_along is None else but_along
+    for i, shape in enumerate(shapes[1:], 1):
+        if (
+            len(shape) != len(first)
+            or shape[:axis] != first[:axis]
+            or shape[axis + 1 :] != first[axis + 1 :]
         ):
             rule = "" if but_along is None else f", and only axis {but_along} may differ"
             raise ValueError(f"arrays[{i}] has shape {shape}, but the first has {first}{rule}")
 
 
 def _in_one_layout(arrays: list[SparseArray]) -> list[SparseArray]:
-    form = arrays[0].pattern.form
+    form = arrays[0]._pattern.form
     height, width = form.blocksize
-    if any(A.pattern.shape[0] % height or A.pattern.shape[1] % width for A in arrays):
+    if form.block and any(A.shape[-2] % height or A.shape[-1] % width for A in arrays):
         form = form.unblocked
     wanted = form.layout, form.blocksize
     return [
@@ -117,15 +122,15 @@ def _in_one_layout(arrays: list[SparseArray]) -> list[SparseArray]:
 
 def _joined(arrays: list[SparseArray], axes: Shape) -> SparseArray:
     """Arrays whose batch axes are of the same kinds, joined along ``axes`` as ``join`` has them."""
-    values = unify(*(A.values for A in arrays))
-    patterns = [A.pattern for A in arrays]
-    layout, _, blocksize, kinds = first = patterns[0].form
-    sizes = [*first.own, *first.shape]
+    values = unify(*[A._values for A in arrays])
+    patterns = [A._pattern for A in arrays]
+    first, parts = patterns[0].form, [(*P.form.own, *P.shape) for P in patterns]
+    sizes = list(parts[0])
     for axis in axes:
-        sizes[axis] = sum((*pattern.form.own, *pattern.shape)[axis] for pattern in patterns)
+        sizes[axis] = sum([part[axis] for part in parts])
     own = iter(sizes)
-    batch = tuple(None if size is None else next(own) for size in kinds)
-    form = Form(layout, (sizes[-2], sizes[-1]), blocksize, batch).checked()
+    batch = tuple([None if size is None else next(own) for size in first.batch])
+    form = Form(first.layout, (sizes[-2], sizes[-1]), first.blocksize, batch).checked()
     pattern, index_map = join(patterns, form, axes)
     joined = namespace(values[0]).concat(values, axis=-len(pattern.entry_shape))
     return SparseArray(pattern, joined if index_map is None else take(index_map, joined))

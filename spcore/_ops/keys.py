@@ -39,7 +39,7 @@ def parse(key: Any, shape: Shape, device: str) -> Key:
         if item is ...:
             ellipses += 1
         elif item is not None:
-            missing -= 1 if type(item) in (int, slice) or item.dtype != bool else item.ndim
+            missing -= 1 if type(item) in (int, slice) or item.dtype.kind != "b" else item.ndim
     if ellipses > 1:
         raise IndexError(f"an index can have one Ellipsis, but this has {ellipses}")
     if missing < 0:
@@ -81,14 +81,14 @@ def parse(key: Any, shape: Shape, device: str) -> Key:
 
 def _item(item: Any, device: str) -> Any:
     """An integer, or an array with dimensions."""
-    is_number = hasattr(item, "__index__") and not hasattr(item, "shape")
+    is_number = not hasattr(item, "shape") and hasattr(item, "__index__")
     if (is_number and type(item) is not bool) or isinstance(item, np.integer):
         return operator.index(item)
     try:
         index = untracked(as_dense(item, "index"))
     except TypeError:
         raise IndexError(f"{_KINDS}; not {type(item).__name__}") from None
-    is_mask = index.dtype == bool
+    is_mask = index.dtype.kind == "b"
     if (index.dtype.kind not in "iub" and index.size) or (is_mask and not index.ndim):
         what = f"an array of {index.dtype}" if index.ndim else repr(item)
         raise IndexError(f"{_KINDS}; not {what}")
@@ -112,7 +112,7 @@ def _check_bounds(lowest: int, highest: int, axis: int, shape: Shape) -> None:
 
 def _places(index: Array, axis: int, shape: Shape) -> list[Array]:
     """An array of checked places for each axis that ``index`` covers."""
-    if index.dtype == bool:
+    if index.dtype.kind == "b":
         covered = shape[axis : axis + index.ndim]
         if index.shape != covered:
             raise IndexError(
@@ -121,13 +121,13 @@ def _places(index: Array, axis: int, shape: Shape) -> list[Array]:
         return [places.astype("int64", "C", copy=False) for places in index.nonzero()]
     # Checking a copy keeps another thread's writes to the index from reaching a kernel.
     places = index.astype("int64", "C")
-    if places.size:
+    # As unsigned, a negative place is above every size.
+    if places.size and int(places.view("uint64").max()) >= shape[axis]:
         lowest, highest = int(places.min()), int(places.max())
         if lowest < 0 and index.dtype.kind == "u":
             highest = lowest + 2**64
         _check_bounds(lowest, highest, axis, shape)
-        if lowest < 0:
-            places += (places < 0) * shape[axis]
+        places += (places < 0) * shape[axis]
     return [places]
 
 

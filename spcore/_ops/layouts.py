@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, cast
 
 from spcore import _pattern
-from spcore._array import SparseArray
+from spcore._array import SparseArray, unchecked
 from spcore._dense import Array, Shape, as_dense, broadcast_shapes, namespace, unify
 from spcore._operation import operation
 from spcore._ops.arguments import require_sparse
@@ -18,7 +18,7 @@ def follow(A: SparseArray, step: Step) -> SparseArray:
     """``A``'s values on the pattern that a structure step made from ``A``'s."""
     pattern, index_map = step
     if index_map is not None:
-        return SparseArray(pattern, take(index_map, *unify(A.values)))
+        return unchecked(pattern, take(index_map, *unify(A._values)))
     if pattern.entry_shape == A.pattern.entry_shape:
         return SparseArray(pattern, A.values)
     return SparseArray(pattern, A.values.reshape((*shared_shape(A), *pattern.entry_shape)))

@@ -30,6 +30,7 @@ from spcore._pattern.batches import rebatch
 from spcore._primitives.reductions import extreme_products, reduce
 
 _WIDE_TYPES = {"b": "int64", "i": "int64", "u": "uint64", "f": "float32"}
+_SMALL = 2**14
 
 
 @operation
@@ -40,7 +41,10 @@ def reduction(A: SparseArray, how: str, axis: Any, keepdims: bool, **unset: Any)
             raise TypeError(f"{how} takes no {name}; write A.astype(dtype).{how}(axis, keepdims=)")
     shape = A.shape  # which checks that the values still fit the pattern
     if axis is None and not keepdims and how != "mean" and _is_small(A._values):
-        return A._values.sum() if how == "sum" else _small_extreme(merge(A), how)
+        if how == "sum":
+            return A._values.sum()
+        if type(A._values) is np.ndarray:  # torch would share the gradient out among ties
+            return _small_extreme(merge(A), how)
     kind = kind_of(A._values)
     axes = _as_axes(axis, len(shape))
     is_extreme = how in ("max", "min")
@@ -114,7 +118,7 @@ def aggregate(A: SparseArray, x: Any, reduce: str) -> Array:
 def widened(x: Array) -> Array:
     """``x`` in the type that it is reduced in: floats of 32 bits or more, and 64-bit integers."""
     kind = kind_of(x)
-    if x.dtype.itemsize == 8 or kind == "c":
+    if x.dtype.itemsize >= (4 if kind in "fc" else 8):
         return x
     return astype(x, "int64" if kind == "u" and is_tensor(x) else _WIDE_TYPES[kind])
 
@@ -137,8 +141,13 @@ def _require_real(kind: str, dtype: Any, how: str) -> None:
 
 
 def _is_small(values: Array) -> bool:
-    """Whether these are so few floats that NumPy has their total before a kernel could start."""
-    return type(values) is np.ndarray and values.dtype.char in "fd" and 0 < values.size < 2**14
+    """Whether these are so few floats that one thread has their total before a kernel starts."""
+    if type(values) is np.ndarray:
+        return values.dtype.char in "fd" and 0 < values.size < _SMALL
+    if not is_tensor(values) or not values.is_cpu or numpy_dtype(values).char not in "fd":
+        return False
+    size = values.numel()
+    return type(size) is int and size < _SMALL
 
 
 def _small_extreme(A: SparseArray, how: str) -> Array:
@@ -156,9 +165,7 @@ def _to_dense(
     total = reduce(A._pattern, values, how=how, axis=axis)
     if axes[0] < -2:
         return _reduce_dense(total, how, axes, keepdims)
-    if keepdims:
-        return total
-    return total[..., 0, 0] if axis is None else total[..., 0] if axis == -1 else total[..., 0, :]
+    return total if keepdims else total.squeeze(axes)
 
 
 def _to_sparse(
@@ -193,5 +200,7 @@ def _reduce_dense(x: Array, how: str, axes: tuple[int, ...], keepdims: bool) -> 
 
 def _divide(total: Array, count: Any) -> Array:
     """The quotient, in the memory of a new ``total`` where that is safe. 0 / 0 is quietly NaN."""
+    if is_tensor(total):
+        return total / count
     with np.errstate(invalid="ignore"), on_device_of(total):
         return np.divide(total, count, out=total) if type(total) is np.ndarray else total / count

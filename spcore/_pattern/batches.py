@@ -9,7 +9,7 @@ from typing import Any
 
 from spcore._dense import Array, Shape
 from spcore._pattern.form import Form, Kinds, index_dtype
-from spcore._pattern.index_map import IndexMap
+from spcore._pattern.index_map import IndexMap, Runs
 from spcore._pattern.pattern import Pattern, derived
 from spcore._pattern.selection import select
 from spcore._pattern.structure import Step, assemble, meta_step
@@ -67,66 +67,61 @@ def join(patterns: Sequence[Pattern], form: Form, axes: Shape) -> Step:
     They follow each other along ``axes``: the rows (-2), the columns (-1), both, or one own batch
     axis, counted among the own axes. The map reads their values end to end.
     """
-    slots = sum(pattern.slots for pattern in patterns)
+    storages: list[Any] = [pattern.storage for pattern in patterns]
+    *starts, slots = itertools.accumulate([storage.slots for storage in storages], initial=0)
     source = (slots, *form.block)
     if patterns[0].device == "meta":
         return meta_step(source, form, slots, exact=all(p.nnz is not None for p in patterns))
-    backend, xp, dtype = (
-        patterns[0].backend,
-        patterns[0].backend.xp,
-        index_dtype(*form.extent, slots),
-    )
-    along_batch = axes[0] >= 0
-    down, across = form.major_first(along_batch or -2 in axes, along_batch or -1 in axes)
-    majors, minors = ([form.major_first(*p.form.grid)[i] for p in patterns] for i in (0, 1))
-    counts = [p.form.matrices for p in patterns]
-    new_majors, new_minors = form.major_first(*form.grid)
+    backend, forms = patterns[0].backend, [pattern.form for pattern in patterns]
+    xp, dtype, along_batch = backend.xp, index_dtype(*form.extent, slots), axes[0] >= 0
+    major_axis, minor_axis = form.major_first(-2, -1)
 
-    def placed(folded: list[Array], sizes: list[int], new_size: int, follow: bool) -> Array:
+    def placed(folded: list[Array], axis: int) -> Array:
         """The parts' coordinates along one axis, each moved to its matrix and its corner."""
-        joined, corner = xp.empty(slots, dtype), 0
-        starts = itertools.accumulate(map(len, folded), initial=0)
-        for part, size, count, start in zip(folded, sizes, counts, starts, strict=False):
-            target = xp.add(part, dtype.type(corner), out=joined[start : start + len(part)])
-            if count > 1 and 0 < size != new_size:
+        joined, corner, new_size = backend.empty((slots,), dtype), 0, form.grid[axis]
+        for part, old, start in zip(folded, forms, starts, strict=True):
+            target, size = joined[start : start + len(part)], old.grid[axis]
+            if corner:
+                xp.add(part, dtype.type(corner), out=target)
+            else:
+                target[...] = part
+            if old.matrices > 1 and 0 < size != new_size:
                 target += (part // size).astype(dtype) * (new_size - size)
-            corner += (size * count if along_batch else size) if follow else 0
+            corner += old.extent[axis] if along_batch else size if axis in axes else 0
         return joined
 
-    def interleaved(shapes: list[Shape], axis: int) -> Array:
-        """Items that lie part by part, in the order that joining along ``axis`` gives them."""
-        starts = itertools.accumulate(map(math.prod, shapes), initial=0)
-        parts = [
-            xp.arange(start, start + math.prod(shape)).reshape(shape)
-            for shape, start in zip(shapes, starts, strict=False)
-        ]
-        return xp.concatenate(parts, axis).ravel()
-
     with backend.current():
-        storages: list[Any] = [pattern.storage for pattern in patterns]
-        minor = placed([storage.minor for storage in storages], minors, new_minors, across)
+        minor = placed([storage.minor for storage in storages], minor_axis)
+        down = major_axis in axes
         in_order = along_batch or (down and form.matrices == 1)
         if not form.compressed:
-            major = placed([storage.major for storage in storages], majors, new_majors, down)
+            major = placed([storage.major for storage in storages], major_axis)
             if not in_order:
                 return assemble(form, major, minor, source)
             result = Pattern.listed(form, major, minor, canonical=True)
         else:
-            starts = itertools.accumulate((p.slots for p in patterns), initial=0)
-            ptrs = [s.ptr[1:] + start for s, start in zip(storages, starts, strict=False)]
-            ptr = xp.concatenate([storages[0].ptr[:1], *ptrs])
+            later = [s.ptr[1:] + start for s, start in zip(storages[1:], starts[1:], strict=True)]
+            ptr = xp.concatenate([storages[0].ptr, *later])
             if not in_order:
-                shapes: list[Shape] = [(form.matrices, size, 1) for size in majors]
-                segments = interleaved(shapes, 1 if down else 2)
-                ptr, minor, places, _ = backend.sift(ptr, minor, segments)
+                shapes: list[Shape] = [(form.matrices, old.grid[major_axis], 1) for old in forms]
+                segments = _interleaved(xp, shapes, 1 if down else 2)
+                ptr, minor, firsts, _ = backend.sift(ptr, minor, segments, ordered=True)
+                runs, width = Runs(ptr, firsts), math.prod(form.blocksize)
                 ptr = ptr if down else ptr[:: len(patterns)].copy()
-                index_map = IndexMap(source, source, places, width=math.prod(form.blocksize))
-                return Step(Pattern.compressed(form, ptr, minor, canonical=True), index_map)
+                result = Pattern.compressed(form, ptr, minor, canonical=True)
+                return Step(result, IndexMap(source, source, runs, width=width))
             result = Pattern.compressed(form, ptr, minor, canonical=True)
         if not along_batch or math.prod(form.own[: axes[0]]) == 1:
             return Step(result, None)
-        matrices = interleaved([pattern.form.own for pattern in patterns], axes[0])
+        matrices = _interleaved(xp, [old.own for old in forms], axes[0])
     return select(result, form, matrices, *map(range, form.grid))
+
+
+def _interleaved(xp: Any, shapes: list[Shape], axis: int) -> Array:
+    """Items that lie part by part, in the order that joining along ``axis`` gives them."""
+    bounds = itertools.pairwise(itertools.accumulate(map(math.prod, shapes), initial=0))
+    parts = [xp.arange(*ends).reshape(shape) for shape, ends in zip(shapes, bounds, strict=True)]
+    return xp.concatenate(parts, axis).ravel()
 
 
 def regroup(

@@ -45,29 +45,25 @@ def diagonals(form: Form, offsets: Sequence[int], device: str) -> Step:
     if device == "meta":
         return meta_step(source, form, *source, exact=True)
     backend = backend_for(device)
-    with backend.current():
-        xp = backend.xp
-        if not form.compressed:
-            parts = [one_diagonal(form, offset, device).coordinates for offset in offsets]
-            row, col = map(xp.concatenate, zip(*parts, strict=True))
+    if not form.compressed:
+        parts = [one_diagonal(form, offset, device).coordinates for offset in offsets]
+        with backend.current():
+            row, col = map(backend.xp.concatenate, zip(*parts, strict=True))
             return assemble(form, row, col, source)
-        # Every line is the one list of offsets, moved along by one and cut at the edges.
-        starts = itertools.accumulate(lengths, initial=0)
-        bands = sorted(
-            (-offset if form.by_columns else offset, start)
-            for offset, start, length in zip(offsets, starts, lengths, strict=False)
-            if length
-        )
-        dtype = index_dtype(*form.shape, *source)
-        line = xp.asarray([offset for offset, _ in bands], dtype)
-        firsts = xp.asarray([start - max(offset, 0) for offset, start in bands], dtype)
-        majors, minors = form.major_first(*form.shape)
-        chosen = xp.zeros(majors, "int64"), range(minors), range(0, -majors, -1), 0
-        ptr, idx, index, _ = backend.sift(xp.asarray([0, len(bands)], "int64"), line, *chosen)
-        index = firsts.take(index)
-        index += idx
-        pattern = Pattern.compressed(form, ptr, idx, canonical=True)
-        return Step(pattern, IndexMap(source, source, index))
+    starts = itertools.accumulate(lengths, initial=0)
+    bands = sorted(
+        (-offset if form.by_columns else offset, start)
+        for offset, start, length in zip(offsets, starts, lengths, strict=False)
+        if length
+    )
+    ptr, idx, places = backend.bands(
+        [offset for offset, _ in bands],
+        [start - max(offset, 0) for offset, start in bands],
+        *form.major_first(*form.shape),
+        index_dtype(*form.shape, *source),
+    )
+    pattern = Pattern.compressed(form, ptr, idx, canonical=True)
+    return Step(pattern, IndexMap(source, source, places))
 
 
 def at_random(form: Form, count: int, rng: np.random.Generator) -> Pattern:

@@ -6,10 +6,32 @@ import functools
 import math
 import weakref
 from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
 
 from spcore._backends import backend_for
 from spcore._dense import Array, Shape, device_of
 from spcore._pattern.form import index_dtype
+
+
+class Runs(NamedTuple):
+    """An index in short: its items ``ptr[i]:ptr[i + 1]`` count up from ``starts[i]``."""
+
+    ptr: Array
+    starts: Array
+
+    def listed(self) -> Array:
+        backend = backend_for(device_of(self.ptr))
+        with backend.current():
+            dtype = np.promote_types(
+                self.starts.dtype, index_dtype(len(self.ptr), int(self.ptr[-1]))
+            )
+            index = (
+                (self.starts - self.ptr[:-1]).astype(dtype).take(backend.expand(self.ptr, dtype))
+            )
+            index += backend.xp.arange(len(index), dtype=dtype)
+            return index
 
 
 class IndexMap:
@@ -22,14 +44,14 @@ class IndexMap:
       No item is in two sums, and an ``index`` of None counts up from 0.
 
     With neither array, the map is on the meta device. ``repeats`` says that the first form may
-    name an item twice.
+    name an item twice. Its index may be given as ``Runs``, which are listed only on demand.
     """
 
     def __init__(
         self,
         source: Shape,
         target: Shape,
-        index: Array | None = None,
+        index: Array | Runs | None = None,
         ptr: Array | None = None,
         *,
         width: int = 1,
@@ -38,13 +60,21 @@ class IndexMap:
         self.source, self.target, self.width, self.repeats = source, target, width, repeats
         self.sources, self.targets = math.prod(source) // width, math.prod(target) // width
         self.dtype = index_dtype(self.sources, self.targets)
-        self.index: Array = None if index is None else index.astype(self.dtype, copy=False)
-        self.ptr = ptr
-        known = index if ptr is None else ptr
+        self.ptr, self.runs, known = ptr, None, index if ptr is None else ptr
+        if isinstance(index, Runs):
+            self.runs, known = index, index.ptr
+        else:
+            self.index = None if index is None else index.astype(self.dtype, copy=False)
         self.device = "meta" if known is None else device_of(known)
         self.backend = backend_for(self.device)
         self.plans: dict[object, object] = {}  # a backend's analysis of this map
         self._transpose: Callable[[], IndexMap | None] = lambda: None
+
+    @functools.cached_property
+    def index(self) -> Array:
+        assert self.runs is not None
+        with self.backend.current():
+            return self.runs.listed().astype(self.dtype, copy=False)
 
     @property
     def T(self) -> IndexMap:

@@ -13,7 +13,7 @@ import numpy as np
 
 from spcore._dense import Array, Shape
 from spcore._pattern.form import Form, index_dtype
-from spcore._pattern.index_map import IndexMap
+from spcore._pattern.index_map import IndexMap, Runs
 from spcore._pattern.pattern import Pattern, derived
 from spcore._pattern.storage import View
 from spcore._pattern.structure import Step, meta_step
@@ -42,9 +42,8 @@ def lines(pattern: Pattern, by_columns: bool) -> tuple[View, Array | None]:
 
 def select(pattern: Pattern, form: Form, matrices: Choice, rows: Choice, cols: Choice) -> Step:
     """These block rows and block columns of these matrices, which make up ``form``."""
-    choices = matrices, rows, cols
     if pattern.device == "meta":
-        slots = pattern.slots * math.prod(map(_most_repeats, choices))
+        slots = pattern.slots * math.prod(map(_most_repeats, (matrices, rows, cols)))
         return meta_step(pattern.entry_shape, form, slots, exact=False)
     backend = pattern.backend
     majors, minors = form.major_first(rows, cols)
@@ -52,7 +51,7 @@ def select(pattern: Pattern, form: Form, matrices: Choice, rows: Choice, cols: C
     new_majors, new_minors = form.major_first(*form.grid)
     view, names = lines(pattern, form.by_columns)
     wanted = None if is_whole(minors, old_minors) else minors
-    repeats = not all(type(choice) is range for choice in choices)
+    repeats = not type(matrices) is type(rows) is type(cols) is range
     if names is None and is_whole(matrices, 1):
         return _sifted(pattern, form, view, (majors, wanted, 0, 0), None, repeats)
 
@@ -129,7 +128,7 @@ def largest(pattern: Pattern, sizes: Array, k: int, axis: int | None) -> Step:
 
 def lookup(pattern: Pattern, row: Choice, col: Choice, target: Shape) -> list[IndexMap]:
     """The maps that, in turn, read the elements at pairs of folded coordinates."""
-    source, backend, count = pattern.entry_shape, pattern.backend, len(row)
+    source, backend = pattern.entry_shape, pattern.backend
     if pattern.device == "meta":
         return [IndexMap(source, target)]
     form, xp, (height, width) = pattern.form, backend.xp, pattern.blocksize
@@ -146,21 +145,18 @@ def lookup(pattern: Pattern, row: Choice, col: Choice, target: Shape) -> list[In
             major = xp.where(xp.searchsorted(names, major, "right") > rank, rank, len(names))
         # Pairs that repeat a long row are worth one pass to learn if it can be bisected.
         ordered = pattern.storage.is_canonical if repeats else _known_ordered(pattern)
-        ptr, _, places, distinct = backend.sift(
-            view.ptr, view.idx, major, range(1), minor, 0, ordered
-        )
+        places, ptr = backend.find(view.ptr, view.idx, major, minor, ordered), None
+        if places is None:
+            ptr, _, places, _ = backend.sift(view.ptr, view.idx, major, range(1), minor, 0)
         if view.perm is not None:
-            places = view.perm[places]
+            places = xp.where(places < 0, places, view.perm[places])
         if within is not None:
-            places = places.astype("int64") * (height * width)
-            places += within[backend.expand(ptr, ptr.dtype)]
-        if not distinct:
-            found = IndexMap(source, places.shape, places, repeats=repeats)
-            return [found, IndexMap(places.shape, target, None, ptr)]
-        if len(places) < count:
-            present, places = places, xp.full(count, -1, places.dtype)
-            places[xp.flatnonzero(ptr[1:] > ptr[:-1])] = present
-        return [IndexMap(source, target, places, repeats=repeats)]
+            within = within if ptr is None else within[backend.expand(ptr, ptr.dtype)]
+            places = xp.where(places < 0, -1, places.astype("int64") * (height * width) + within)
+        if ptr is None:
+            return [IndexMap(source, target, places, repeats=repeats)]
+        found = IndexMap(source, places.shape, places, repeats=repeats)
+        return [found, IndexMap(places.shape, target, None, ptr)]
 
 
 def is_whole(choice: Any, size: int) -> bool:
@@ -195,6 +191,10 @@ def _known_ordered(pattern: Pattern) -> bool:
 def _sift(backend: Any, view: View, chosen: Any, ordered: bool) -> tuple[Array, Array, Array, bool]:
     """``backend.sift`` with sorted segments, slots for places, and whether none surely repeats."""
     ptr, idx, places, rises = backend.sift(view.ptr, view.idx, *chosen, ordered)
+    if chosen[1] is None:
+        if rises and view.perm is None:
+            return ptr, idx, Runs(ptr, places), True
+        places = Runs(ptr, places).listed()
     if not rises:
         idx, places = backend.sort_segments(ptr, idx, places)
     if view.perm is not None:

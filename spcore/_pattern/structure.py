@@ -145,6 +145,9 @@ def _finish(
 def _reblock(pattern: Pattern, form: Form) -> Step:
     if (pattern.layout, form.layout) == ("bsr", "csr") and pattern.is_canonical:
         return _unblock_rows(pattern, form)
+    lines = form.major_first(*pattern.form.extent)[0]
+    if pattern.blocksize == (1, 1) and lines <= 4 * pattern.slots and pattern.storage.is_canonical:
+        return _block_lines(pattern, form)
     row, col = element_coordinates(pattern)
     if form.blocksize == (1, 1):
         return assemble(form, row, col, pattern.entry_shape)
@@ -158,25 +161,23 @@ def _reblock(pattern: Pattern, form: Form) -> Step:
     return Step(result, reading.T)
 
 
+def _block_lines(pattern: Pattern, form: Form) -> Step:
+    """Sorted lines with no duplicates merge into sorted blocks."""
+    view = (pattern.T if form.by_columns else pattern).row_view
+    ptr, idx, places = pattern.backend.tile(
+        view.ptr, view.idx, view.perm, *form.major_first(*form.blocksize), form.by_columns
+    )
+    result = Pattern.compressed(form, ptr, idx, canonical=True)
+    return Step(result, IndexMap(pattern.entry_shape, result.entry_shape, places))
+
+
 def _unblock_rows(pattern: Pattern, form: Form) -> Step:
     """Sorted block rows need no sorting, and each row of a block moves as one item."""
-    backend, (height, width), view = pattern.backend, pattern.blocksize, pattern.row_view
-    xp, dtype = backend.xp, index_dtype(*form.extent, pattern.slots * height * width)
-    ptr = xp.zeros(form.extent[0] + 1, "int64")
-    ptr[1:] = xp.repeat(xp.diff(view.ptr), height).cumsum()
-    row, rows = backend.expand(ptr, dtype), xp.arange(len(ptr) - 1, dtype=dtype)
-    block = (xp.repeat(view.ptr[:-1], height) - ptr[:-1]).astype(dtype).take(row)
-    block += xp.arange(len(row), dtype=dtype)
-    firsts = view.idx.astype(dtype, copy=False).take(block) * width
-    idx = backend.empty((len(row), width), dtype)
-    if width > 8:
-        xp.add(firsts[:, None], xp.arange(width, dtype=dtype), out=idx)
-    else:  # NumPy is slow along a short last axis
-        for j in range(width):
-            idx[:, j] = firsts + j
-    result = Pattern.compressed(form, ptr * width, idx.ravel(), canonical=True)
-    index = block * height + (rows % height).take(row)
-    return Step(result, IndexMap(pattern.entry_shape, result.entry_shape, index, width=width))
+    (height, width), view = pattern.blocksize, pattern.row_view
+    idx = view.idx.astype(index_dtype(*form.extent, pattern.slots * height * width), copy=False)
+    ptr, idx, places = pattern.backend.untile(view.ptr, idx, height, width)
+    result = Pattern.compressed(form, ptr, idx, canonical=True)
+    return Step(result, IndexMap(pattern.entry_shape, result.entry_shape, places, width=width))
 
 
 def _split(row: Array, col: Array, blocksize: tuple[int, int]) -> tuple[Array, Array, Array]:
