@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 import re
 import sys
@@ -26,7 +27,6 @@ Scalar: TypeAlias = complex
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefdFD")) | {BFLOAT16}
-_torch_support: ModuleType | None = None
 
 
 def is_tensor(x: Any) -> bool:
@@ -41,14 +41,12 @@ def is_symbolic(size: Any) -> bool:
     return torch is not None and isinstance(size, torch.SymInt)
 
 
+@functools.cache
 def torch_support() -> ModuleType:
     """``spcore._torch``, which is loaded on first sight of a tensor."""
-    global _torch_support  # ``torch.compile`` would warn of a ``functools.cache``
-    if _torch_support is None:
-        import spcore._torch
+    import spcore._torch
 
-        _torch_support = spcore._torch
-    return _torch_support
+    return spcore._torch
 
 
 def namespace(x: Array) -> ModuleType:

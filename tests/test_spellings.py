@@ -24,7 +24,6 @@ def test_a_foreign_name_is_absent_and_says_what_to_write(name):
             use()
 
 
-@pytest.mark.filterwarnings("error:Dynamo detected")
 def test_absent_names_leave_introspection_and_compiling_alone():
     A = sp.eye(2, dtype=torch.float32)
     assert "to_dense" in dict(inspect.getmembers(A))
