@@ -2,7 +2,7 @@
 # source, so that the ordinary build stays as it is.
 SANITIZED = build/sanitize
 SANITIZE_ISA ?= $(if $(filter x86_64,$(shell uname -m)),avx2,baseline)
-SANITIZE_TESTS ?= tests/test_fuzz.py tests/test_fuzz_tensors.py tests/test_careless.py
+SANITIZE_TESTS ?= $(wildcard tests/test_fuzz*.py) tests/test_careless.py
 SPCORE_FUZZ_CASES ?= 500
 # Python is not instrumented, so the run time is preloaded. It frees little at exit: no leak check.
 SANITIZER_ENV = \

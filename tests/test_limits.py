@@ -1,30 +1,68 @@
 """Work at the edge of memory, time and precision."""
 
 import gc
+import os
 import signal
 import tracemalloc
 
 import ml_dtypes
 import numpy as np
 import pytest
+import scipy.sparse.linalg
+import scipy.special
+import torch
 
 import spcore as sp
+from tests.table import LAYOUTS
+from tests.test_threads import output
 
-# The worst case: a million equal terms, whose rounding errors all lean the same way.
-RELATIVE_ERROR = {"float16": 2e-3, ml_dtypes.bfloat16: 5e-3, "float32": 1e-3, "float64": 5e-12}
+MILLION = 10**6
+# The table in docs/limits.md: products and sums, softmax, and sparse @ sparse.
+RELATIVE_ERROR = {
+    "float16": (2e-3, 1e-3, 2e-2),
+    ml_dtypes.bfloat16: (5e-3, 5e-3, 2e-2),
+    "float32": (1e-3, 1e-5, 2e-2),
+    "float64": (5e-12, 1e-13, 3e-11),
+    "complex64": (1e-3, None, 2e-2),
+    "complex128": (5e-12, None, 3e-11),
+}
 
 
-@pytest.mark.parametrize("layout", ["coo", "csr", "csc", "bsr", "bsc"])
+def long_row(layout, values):
+    row = sp.csr([0, MILLION], np.arange(MILLION), values, (1, MILLION))
+    return row.asformat(layout, (1, 2) if "b" in layout else None)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_error_on_a_row_of_a_million_entries(layout):
-    n = 10**6
-    row = sp.csr([0, n], np.arange(n), np.full(n, 0.03), (1, n))
-    row = row.asformat(layout, (1, 2) if "b" in layout else None)
-    for dtype, bound in RELATIVE_ERROR.items():
-        A, x = row.astype(dtype), np.full((n, 2), 0.7, dtype)
-        total = n * float(A.values.flat[0])
-        assert float(A.sum(1)[0]) == pytest.approx(total, rel=bound)
-        for result in (A @ x, A @ x[:, 0]):
-            assert float(result.flat[0]) == pytest.approx(total * float(x[0, 0]), rel=bound)
+    """The worst case: equal terms, whose rounding errors all lean the same way."""
+    row = long_row(layout, np.full(MILLION, 0.03))
+    for dtype, (bound, _, sparse_bound) in RELATIVE_ERROR.items():
+        phase = 1 + 0.3j if np.dtype(dtype).kind == "c" else 1
+        A, x = (row * phase).astype(dtype), np.full((MILLION, 2), 0.7 * phase, dtype)
+        total = MILLION * complex(A.values.flat[0])
+        assert complex(A.sum(1)[0]) == pytest.approx(total, rel=bound)
+        total *= complex(x[0, 0])
+        for result in (A @ x, A @ x[:, 0], A @ x[:, 0]):
+            assert complex(result.flat[0]) == pytest.approx(total, rel=bound)
+        if layout == "csr":
+            result = A @ A.with_values(x[:, 0]).T
+            assert complex(result.values[0]) == pytest.approx(total, rel=sparse_bound)
+
+
+@pytest.mark.parametrize("layout", ["coo", "csr", "csc", "bsr"])
+def test_the_error_of_softmax_on_a_row_of_a_million_entries(layout):
+    scores = np.full(MILLION, 0.7)
+    scores[::1000] = np.random.default_rng(0).uniform(-1, 5, 1000)
+    row = long_row(layout, scores)
+    for dtype, (_, bound, _) in RELATIVE_ERROR.items():
+        if bound is not None:
+            A = row.astype(dtype)
+            expected = scipy.special.softmax(A.values.astype(float))
+            error = abs(sp.softmax(A).values.astype(float) - expected)
+            assert np.all(
+                error <= bound * expected + float(ml_dtypes.finfo(dtype).smallest_subnormal)
+            )
 
 
 def test_work_that_cannot_fit_raises_and_leaves_the_array_usable():
@@ -38,23 +76,87 @@ def test_work_that_cannot_fit_raises_and_leaves_the_array_usable():
     assert (A @ A)[0, 0] == 3
 
 
-def test_a_new_pattern_at_each_step_holds_memory_steady():
-    rng = np.random.default_rng(0)
-    fixed, x = sp.random((300, 300), density=0.02), np.ones(300)
+@pytest.mark.skipif("LD_PRELOAD" in os.environ, reason="a sanitizer needs its address space")
+def test_a_huge_array_under_a_cap_on_memory_and_time(tmp_path):
+    code = f"""
+import resource, numpy as np, spcore as sp
+def work(n):
+    A = sp.coo([0, 5, n - 1, 5], [n - 1, 3, 0, 3], [1.0, 2, 3, 4], (n, n))
+    for name in ("a.npz", "a.mtx"):
+        sp.save(path := {str(tmp_path)!r} + "/" + name, (A + A.T).coalesce())
+        assert list(sp.load(path).values) == [4, 6, 6, 4]
+    return A
+def pages(): return int(open("/proc/self/statm").read().split()[0])
+work(10)
+resource.setrlimit(resource.RLIMIT_AS, [pages() * resource.getpagesize() + 2**31] * 2)
+resource.setrlimit(resource.RLIMIT_CPU, [30, 30])
+A, n = work(10**12), 50_000
+column = sp.coo(np.arange(n), np.zeros(n, int), np.ones(n), (n, 1))
+for attempt in range(4):
+    for too_much in (lambda: A.asformat("csr"), lambda: A.sum(0), lambda: column @ column.T):
+        try: print(too_much())
+        except MemoryError: pass
+    before = pages() if attempt == 1 else attempt and before
+print(A.sum(), (column.T @ column).sum(), pages() - before < 256)
+"""
+    assert output(code, OMP_NUM_THREADS="2") == "10.0 50000.0 True"
 
-    def held_after(steps):
-        for _ in range(steps):
-            A = sp.coo(*rng.integers(300, size=(2, 2000)), np.ones(2000), fixed.shape)
-            sp.softmax(fixed + A).T @ ((fixed @ A) @ x)
+
+def test_factors_that_do_not_fit_are_not_called_singular(monkeypatch):
+    def splu(matrix):
+        raise RuntimeError("SUPERLU_MALLOC fails for buf in intCalloc() at line 173")
+
+    monkeypatch.setattr(scipy.sparse.linalg, "splu", splu)
+    with pytest.raises(MemoryError, match="do not fit"):
+        sp.linalg.solve(sp.eye(2), np.ones(2))
+
+
+def growth(step, warm, steps):
+    """The bytes that Python and NumPy gain over ``steps`` calls, after ``warm`` others."""
+
+    def held_after(count):
+        for _ in range(count):
+            step()
         gc.collect()
         return tracemalloc.get_traced_memory()[0]
 
     tracemalloc.start()
     try:
-        before = held_after(5)
-        assert held_after(50) - before < 50_000  # one step's arrays weigh more
+        before = held_after(warm)
+        return held_after(steps) - before
     finally:
         tracemalloc.stop()
+
+
+def test_many_calls_hold_memory_steady():
+    A, x = sp.random((20, 20), density=0.2), np.ones(20)
+    assert growth(lambda: (A @ x, x @ A), 10, 5000) < 5000  # under a byte for each call
+
+
+def test_a_training_loop_with_new_patterns_holds_memory_steady():
+    fixed, weights = sp.random((300, 300), density=0.02), torch.ones(300, 8, requires_grad=True)
+    optimizer = torch.optim.SGD([weights], 0.1)
+
+    def step():
+        row, col = torch.randint(300, (2, 2000))
+        A = sp.coo(row, col, (weights[row] * weights[col]).sum(1), fixed.shape)
+        hidden = sp.softmax(A + fixed) @ weights
+        optimizer.zero_grad()
+        sp.attention(hidden, hidden, weights, A).square().mean().backward()
+        optimizer.step()
+
+    assert growth(step, 10, 40) < 50_000  # one step's arrays weigh more
+
+
+def test_a_new_pattern_at_each_step_holds_memory_steady():
+    rng = np.random.default_rng(0)
+    fixed, x = sp.random((300, 300), density=0.02), np.ones(300)
+
+    def step():
+        A = sp.coo(*rng.integers(300, size=(2, 2000)), np.ones(2000), fixed.shape)
+        sp.softmax(fixed + A).T @ ((fixed @ A) @ x)
+
+    assert growth(step, 5, 50) < 50_000  # one step's arrays weigh more
 
 
 def test_ctrl_c_stops_a_long_solve():

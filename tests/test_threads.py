@@ -1,9 +1,10 @@
 """The thread count, and living beside other threads, pools and processes."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -85,6 +86,28 @@ if os.fork() == 0:
 print(os.wait()[1], works())
 """
     assert output(THREADED_PRODUCT + code) == "0 True"
+
+
+@pytest.mark.parametrize("order", ["spcore, torch", "torch, spcore"])
+def test_either_import_order_with_torch_also_in_a_forked_child(order):
+    code = """
+torch.set_num_threads(3)
+def works_on_tensors(): return works() and bool((A @ torch.from_numpy(x))[-1, -1] == 600)
+assert works_on_tensors() and torch.ones(10**6).sum() == 10**6
+if os.fork() == 0:
+    os._exit(not works_on_tensors())
+print(os.wait()[1], works_on_tensors())
+"""
+    assert output(f"import {order}" + THREADED_PRODUCT + code) == "0 True"
+
+
+def test_a_spawned_process_takes_and_returns_arrays():
+    D = np.tri(300)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        result = pool.submit(sp.matmul, sp.asarray(D, "bsr", blocksize=2), sp.asarray(D)).result(
+            120
+        )
+    assert np.array_equal(result.to_dense(), D @ D)
 
 
 def test_idle_threads_sleep():

@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from spcore._backends import Backend
+from spcore._cached import cached_property
 from spcore._dense import Array, Shape, to_device
 from spcore._kernels.dlpack import untraced_property
 from spcore._operation import untraced

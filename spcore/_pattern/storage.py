@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any, NoReturn, TypeAlias
 
 from spcore._backends import backend_for
+from spcore._cached import cached_property
 from spcore._dense import Array, device_of
 from spcore._meta import refuse_to_read
 from spcore._operation import NeedsData

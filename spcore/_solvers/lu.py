@@ -42,7 +42,10 @@ def _factor(matrix: Any) -> Any:
     try:
         return splu(matrix)
     except RuntimeError as error:
-        raise LinAlgError(f"A is singular: {str(error).strip().lower()}") from None
+        cause = str(error).strip().lower()
+        if "alloc" in cause:
+            raise MemoryError(f"the LU factors of A do not fit in memory: {cause}") from None
+        raise LinAlgError(f"A is singular: {cause}") from None
 
 
 def lu_solve(
