@@ -89,9 +89,11 @@ def work(n):
 def pages(): return int(open("/proc/self/statm").read().split()[0])
 work(10)
 resource.setrlimit(resource.RLIMIT_AS, [pages() * resource.getpagesize() + 2**31] * 2)
-resource.setrlimit(resource.RLIMIT_CPU, [30, 30])
-A, n = work(10**12), 50_000
+resource.setrlimit(resource.RLIMIT_CPU, [20, 20])
+A, n = work(10**12), 100_000
 column = sp.coo(np.arange(n), np.zeros(n, int), np.ones(n), (n, 1))
+try: column @ column.T
+except MemoryError as error: assert "at least 10,000,000,000 entries" in str(error), error
 for attempt in range(4):
     for too_much in (lambda: A.asformat("csr"), lambda: A.sum(0), lambda: column @ column.T):
         try: print(too_much())
@@ -99,7 +101,7 @@ for attempt in range(4):
     before = pages() if attempt == 1 else attempt and before
 print(A.sum(), (column.T @ column).sum(), pages() - before < 256)
 """
-    assert output(code, OMP_NUM_THREADS="2") == "10.0 50000.0 True"
+    assert output(code, OMP_NUM_THREADS="2") == "10.0 100000.0 True"
 
 
 def test_factors_that_do_not_fit_are_not_called_singular(monkeypatch):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from spcore._dense import Array
 from spcore._pattern.form import Form
 from spcore._pattern.pattern import Pattern, derived
@@ -10,6 +12,7 @@ from spcore._pattern.structure import from_sorted
 
 # Kernels keep a number for each row and column. Past this many, unused ones are worth removing.
 _SPARE_EXTENT = 2**16
+_SURELY_FITS = 2**30  # entries, or at least finding out takes little time
 
 
 class Product:
@@ -67,6 +70,8 @@ def _product_form(left: Pattern, right: Pattern, layout: str) -> Form:
 
 def _symbolic(left: Pattern, right: Pattern, form: Form) -> Pattern:
     backend = left.backend
+    if left.slots * right.slots > _SURELY_FITS and left.device == "cpu":
+        _require_room(left.row_view, right.row_view)
     ptr, idx = backend.multiply_patterns(left.row_view, right.row_view, form.extent[1])
     rows = Pattern.compressed(form, ptr, idx, canonical=True)
     if form.compressed:
@@ -74,6 +79,21 @@ def _symbolic(left: Pattern, right: Pattern, form: Form) -> Pattern:
     result = Pattern.listed(form, *rows.coordinates, canonical=True)
     result.storage.by_major = View(ptr, result.storage.minor)
     return result
+
+
+def _require_room(left: View, right: View) -> None:
+    """Raise now if long rows of ``right`` make the product too large, as a graph's hubs do.
+
+    The kernel grows its result bit by bit, so the system would sooner kill it than refuse.
+    """
+    lengths = right.ptr[1:] - right.ptr[:-1]
+    if len(left.idx) * int(lengths.max()) > _SURELY_FITS:
+        starts = left.ptr[:-1][left.ptr[:-1] < left.ptr[1:]]
+        least = int(np.maximum.reduceat(lengths.take(left.idx), starts).sum())
+        try:
+            np.empty((2 * least,), right.idx.dtype)  # the kernel holds the indices twice
+        except MemoryError:
+            raise MemoryError(f"the product would have at least {least:,} entries") from None
 
 
 def _renumbered(pattern: Pattern, row: Array, col: Array, rows: int, cols: int) -> Pattern:
