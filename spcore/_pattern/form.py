@@ -14,6 +14,7 @@ from spcore._dense import Shape, is_symbolic
 _TRANSPOSES = {"coo": "coo", "csr": "csc", "csc": "csr", "bsr": "bsc", "bsc": "bsr"}
 _BLOCKED = {"coo": "bsr", "csr": "bsr", "csc": "bsc", "bsr": "bsr", "bsc": "bsc"}
 _INT32, _INT64 = np.dtype("int32"), np.dtype("int64")
+LAYOUTS = tuple(_TRANSPOSES)
 LARGEST_INDEX = 2**63 - 1
 
 Kinds: TypeAlias = tuple[int | None, ...]

@@ -16,11 +16,10 @@ from torch.utils import _pytree
 from spcore._array import SparseArray, unchecked
 from spcore._operation import untraced
 from spcore._pattern import Form, Pattern
+from spcore._pattern.form import LAYOUTS
 from spcore._torch.library import reference_to, referent_of
 from spcore._torch.tensors import with_precision
 from spcore._torch.tracing import SYMBOLS, stand_in, traced
-
-LAYOUTS = ("coo", "csr", "csc", "bsr", "bsc")
 
 
 class Deferred(Pattern):

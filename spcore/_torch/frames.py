@@ -18,11 +18,12 @@ from spcore._dense import Array, Shape
 from spcore._ops.constructors import coo, from_arrays
 from spcore._ops.layouts import coalesce, merge, sparse_mask
 from spcore._pattern import Pattern
+from spcore._pattern.form import LAYOUTS as LAYOUT_NAMES
 from spcore._pattern.structure import element_coordinates
 from spcore._primitives.moves import gather
 from spcore._torch.tensors import as_tensor
 
-LAYOUTS = {name: getattr(torch, f"sparse_{name}") for name in ("coo", "csr", "csc", "bsr", "bsc")}
+LAYOUTS = {name: getattr(torch, f"sparse_{name}") for name in LAYOUT_NAMES}
 _NAMES = {layout: name for name, layout in LAYOUTS.items()}
 
 
