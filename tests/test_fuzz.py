@@ -289,6 +289,16 @@ def tidy(rng, A, D):
     return pick(rng, A.coalesce, A.eliminate_zeros, A.copy, again, through_scipy)(), D
 
 
+def bands(rng, A, D):
+    rows, cols = shape = D.shape[-2:]
+    offsets = np.unique(rng.integers(-rows - 1, cols + 2, 4) // pick(rng, 1, 50)).tolist()
+    weights, layout = rng.integers(1, 4, len(offsets)).tolist(), pick(rng, "coo", "csr", "csc")
+    B = sp.diags(weights, offsets, shape=shape, layout=layout)
+    E = sum(w * np.eye(rows, cols, k, int) for w, k in zip(weights, offsets, strict=True))
+    check_sparse(B, E)
+    check_sparse(A * B, D * E)
+
+
 def transpose(rng, A, D):
     return A.mT, D.mT
 
@@ -352,7 +362,7 @@ def index(rng, A, D):
 
 
 STEPS = [
-    *(times_broadcast, times_nan, narrow_types, vector_times),
+    *(times_broadcast, times_nan, narrow_types, vector_times, bands),
     *(times_vector, times_matrix, into_out, times_sparse, sampled, reduce, aggregate, softmax),
     *(attention, topk, solve_triangular, convert, tidy, transpose, combine, triangle, join, index),
 ]
