@@ -5,6 +5,7 @@ import math
 import pickle
 import re
 import statistics
+import sys
 import timeit
 from collections.abc import Iterator
 from dataclasses import replace
@@ -98,12 +99,14 @@ class Trial:
             before = resident_bytes("VmRSS")
             if not self.case.first:  # What later calls keep on the pattern counts too.
                 self.way.call(*self.operands)
-        start = perf_counter()
+        modules, start = len(sys.modules), perf_counter()
         results = as_tuple(self.way.call(*self.operands))
         self.seconds = perf_counter() - start
         self.memory = resident_bytes("VmHWM") - before if self.case.memory else None
-        settled = self.seconds > SLOW_SECONDS and (self.case.first or self.case.memory)
-        if not warm or not (settled or self.seconds > hopeless):
+        slow = self.seconds > SLOW_SECONDS
+        cold = len(sys.modules) > modules or not (warm or slow)
+        settled = slow and (self.case.first or self.case.memory)
+        if cold or not (settled or self.seconds > hopeless):
             self.seconds = min(self.seconds, *self.times(PROBE_SECONDS))
         return results
 

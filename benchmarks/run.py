@@ -9,6 +9,7 @@ import numpy as np
 
 from benchmarks.cases import OPERATIONS, SUBJECTS, Case
 from benchmarks.libraries import LIBRARIES
+from benchmarks.measure import SLOW_SECONDS
 from benchmarks.rows import Cell, Row
 from benchmarks.workers import NoAnswer, Worker
 
@@ -52,7 +53,7 @@ class Runner:
     def take_turns(self, case: Case, cells: dict[str, Cell], workers: dict[str, Worker]) -> None:
         """Those in the running alternate, so that all meet like noise."""
         probed = {name: cell["seconds"] for name, cell in cells.items() if "seconds" in cell}
-        cutoff = max(hopeless(cells), self.seconds / 5)
+        cutoff = min(max(hopeless(cells), self.seconds / 5), SLOW_SECONDS)
         turns: dict[str, list[float]] = {
             name: [] for name in probed if name in SUBJECTS or probed[name] <= cutoff
         }

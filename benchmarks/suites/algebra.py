@@ -22,8 +22,13 @@ from benchmarks.suites.common import (
 )
 
 
+def pairwise(call: Any) -> dict[str, Any]:
+    """On two large matrices in CSC, torch 2.13 can crash or take minutes."""
+    return alike(call) | {"torch": [Way(call, layout=layout) for layout in ("csr", "coo")]}
+
+
 def on_one_pattern(name: str, call: Any) -> Operation:
-    spellings = alike(call) | {"spcore": Way(call, lambda A, B: (A, A.with_values(B.values)))}
+    spellings = pairwise(call) | {"spcore": Way(call, lambda A, B: (A, A.with_values(B.values)))}
     return Operation(name, lambda d: (d.A, d.like(d.A)), **spellings)
 
 
@@ -43,9 +48,9 @@ ON_VALUES = [
     on_one_pattern("A * A2, one pattern", mul),
 ]
 ON_PATTERNS = [
-    Operation("A + B", lambda d: (d.A, d.other()), **alike(add)),
-    Operation("A - B", lambda d: (d.A, d.other()), **alike(sub)),
-    Operation("A * B", lambda d: (d.A, d.other()), **alike(mul)),
+    Operation("A + B", lambda d: (d.A, d.other()), **pairwise(add)),
+    Operation("A - B", lambda d: (d.A, d.other()), **pairwise(sub)),
+    Operation("A * B", lambda d: (d.A, d.other()), **pairwise(mul)),
     Operation(
         "A + B in CSC",
         lambda d: (d.A, d.other().tocsc()),
@@ -153,7 +158,7 @@ SPGEMM = Operation(
     spcore=matmul,
     scipy=matmul,
     torch=matmul,
-    mkl=mkl.sparse_matmul,
+    mkl=Way(mkl.sparse_matmul, layout="csr"),
     graphblas=lambda A, B: A.mxm(B).new(),
 )
 SORTED_SPGEMM = Operation(

@@ -51,6 +51,8 @@ def step(call: Callable[..., Any], *operands: Any) -> tuple:
 
 
 def as_edges(*operands: Any) -> tuple:
+    if any(x.element_size() == 2 for x in operands):
+        raise NotImplementedError("not tried: it would add up in half precision")
     return tuple(
         Edges(*x._indices(), x._values(), x.shape) if getattr(x, "is_sparse", False) else x
         for x in operands

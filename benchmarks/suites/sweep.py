@@ -25,6 +25,7 @@ AXES = {
     "direction": ("forward", "backward"),
 }
 BLOCK = 4
+LARGE_WEIGHT = 4  # A case out of cache takes most of the time, so it counts as several.
 REAL = ("float32", "float64", "bfloat16")
 FULL_PRECISION = ("float32", "float64", "complex64")
 WITH_BACKWARD = BACKWARD | {
@@ -177,7 +178,8 @@ def family_cases(family: str) -> Iterator[Case]:
             points = {point: traits(operation, point) for point in part.points(operation)}
             for _ in range(part.each):
                 point = min(rng.sample(list(points), len(points)), key=lambda p: wear(points[p]))
-                seen.update(points.pop(point))
+                for trait in points.pop(point):
+                    seen[trait] += LARGE_WEIGHT if "out of cache" in trait else 1
                 yield part.case(operation, point, rng.choice(part.widths), family)
 
 
