@@ -78,6 +78,7 @@ def test_large_selections_with_long_rows(layout, ordered):
     for key in (
         np.s_[rows],
         np.s_[:, cols],
+        np.s_[:, cols % 3],  # some columns more often than a byte counts
         np.s_[::-7, 650:20:-12],
         np.s_[10:200, 33:400],
         np.s_[rows[:3, None], cols[:2]],

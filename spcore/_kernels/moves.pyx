@@ -114,26 +114,33 @@ cdef void strip_task(void* argument, Py_ssize_t task, int worker) noexcept nogil
     cdef Py_ssize_t matrix = task // job.strips % job.matrices, rows = job.rows // job.height
     cdef Py_ssize_t shared = task // job.strips // job.matrices, size = job.itemsize
     cdef Py_ssize_t first = task % job.strips * job.strip_rows, row, entry
-    cdef Py_ssize_t last = min(first + job.strip_rows, rows), stride = job.values.entry_stride
+    cdef Py_ssize_t last = min(first + job.strip_rows, rows)
     cdef Matrix values = matrix_at(&job.values, &job.batch, shared, matrix)
     cdef Matrix dense = matrix_at(&job.dense, &job.batch, shared, matrix)
     cdef const int64_t* ptr = job.ptr + matrix * rows
-    cdef Indices col = job.col
     memset(
         from_corner(dense, first * job.height, 0).data, 0,
         (last - first) * job.height * job.cols * size,
     )
     dense = from_corner(dense, 0, -matrix * job.cols)
+    cdef bint is_usual = job.height * job.width == 1 and not job.col.wide
     for row in range(first, last):
-        if job.height * job.width == 1:
-            for entry in range(ptr[row], ptr[row + 1]):
-                copy_item(
-                    from_corner(dense, row, index_at(col, entry)).data,
-                    values.data + entry * stride, size,
-                )
+        if is_usual and size == 4:
+            fill_row(job, ptr + row, values.data, from_corner(dense, row, 0).data, 4)
+        elif is_usual and size == 8:
+            fill_row(job, ptr + row, values.data, from_corner(dense, row, 0).data, 8)
         else:
             for entry in range(ptr[row], ptr[row + 1]):
                 exchange_block(job, values, dense, entry, row)
+
+
+cdef inline void fill_row(
+    Exchange* job, const int64_t* ends, char* values, char* row, const Py_ssize_t size
+) noexcept nogil:
+    cdef const int32_t* col = <const int32_t*>job.col.data
+    cdef Py_ssize_t entry, stride = job.values.entry_stride, step = job.dense.first.col_stride
+    for entry in range(ends[0], ends[1]):
+        memcpy(row + col[entry] * step, values + entry * stride, size)
 
 
 cdef int exchange(pattern, cnp.ndarray values, cnp.ndarray dense, bint to_dense) except -1:

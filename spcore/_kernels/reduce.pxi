@@ -15,6 +15,7 @@ cdef enum:
 cdef enum:
     LEAST_PART = 8192  # stored elements
     LINES_PER_TASK = 4096
+    TOTALS_AHEAD = 32  # entries
 
 cdef dict REDUCTIONS = {"sum": SUM, "max": LARGEST, "min": SMALLEST}
 
@@ -101,7 +102,6 @@ cdef struct Reduction:
     void* partials
     # To fold:
     const int64_t* ptr
-    const uint16_t* order
     const Span* spans
     const Py_ssize_t* piece_spans
     Py_ssize_t pieces
@@ -162,7 +162,7 @@ cdef char ordered_type(cnp.ndarray x) except 0:
 
 cdef int fold_lines(Reduction* job, Plan plan, cnp.ndarray ptr, cnp.ndarray out) except -1:
     cdef Py_ssize_t copies = cnp.PyArray_SIZE(out) // job.lines
-    job.ptr, job.order = <int64_t*>ptr.data, <uint16_t*>plan.order.data
+    job.ptr = <int64_t*>ptr.data
     job.spans, job.piece_spans = plan.spans.data(), plan.piece_spans.data()
     job.pieces = plan.piece_spans.size()
     cdef cnp.ndarray partials
@@ -252,12 +252,11 @@ cdef inline Ordered with_absent(
 cdef inline void fold_span(
     const int how, Reduction* job, Py_ssize_t copy, Span span, const Ordered* values, Ordered* out
 ) noexcept nogil:
-    cdef Py_ssize_t i, row, line, start, stop, entry, j, width = job.width
+    cdef Py_ssize_t row, line, start, stop, entry, j, width = job.width
     cdef Ordered total
     cdef Ordered* partials = <Ordered*>job.partials
     cdef const Ordered* block
-    for i in range(span.rows):
-        row = span.row + job.order[span.row + i]
+    for row in range(span.row, span.row + span.rows):
         start, stop = max(job.ptr[row], span.start), min(job.ptr[row + 1], span.stop)
         for line in range(job.height):
             if job.height == 1:
@@ -300,6 +299,7 @@ cdef inline void accumulate_part(
     cdef Ordered* totals = <Ordered*>job.partials + (copy * job.parts + part) * job.lines
     cdef int64_t* counts = NULL
     cdef Indices block_line = job.block_line
+    cdef const int32_t* lines = <const int32_t*>block_line.data
     cdef const Ordered* block
     if how != SUM:
         counts = job.counts + (copy * job.parts + part) * (job.lines // height)
@@ -310,7 +310,8 @@ cdef inline void accumulate_part(
     if height * width == 1 and not block_line.wide:
         # The usual case, in a loop short enough to have many cache misses under way at once.
         for entry in range(start, stop):
-            line = (<const int32_t*>block_line.data)[entry]
+            prefetch(totals + lines[min(entry + TOTALS_AHEAD, stop - 1)])
+            line = lines[entry]
             totals[line] = combine(how, totals[line], values[entry])
             if how != SUM:
                 counts[line] += 1

@@ -15,6 +15,7 @@ cnp.import_array()
 
 cdef extern from * nogil:
     void prefetch "__builtin_prefetch"(const void* address)
+    int lowest_bit "__builtin_ctzll"(uint64_t bits)
 
 cdef enum:
     CHUNK = 4096
@@ -67,6 +68,7 @@ cdef struct Sifting:
     const int64_t* keys  # NULL if an index is its own key
     Py_ssize_t key_count
     void* tallies  # pairs, which cost one cache miss
+    uint8_t* listed  # a tally that stops at 255, in a table small enough to stay in the cache
     void* following
 
 
@@ -150,12 +152,13 @@ cdef object describe_list(Sifting* job, cnp.ndarray wanted, dtype, Py_ssize_t wo
     # A spare last key stands for all that are not listed.
     cdef cnp.ndarray tables = np.zeros((job.key_count + 1, 2), dtype)
     cdef cnp.ndarray following = np.empty(wanted.shape[0], dtype)
-    job.tallies, job.following = tables.data, following.data
+    cdef cnp.ndarray listed = np.zeros(job.key_count + 1, np.uint8)
+    job.tallies, job.following, job.listed = tables.data, following.data, <uint8_t*>listed.data
     if job.wide:
         link(job, <int64_t*>wanted.data, wanted.shape[0], <int64_t*>job.tallies)
     else:
         link(job, <int64_t*>wanted.data, wanted.shape[0], <int32_t*>job.tallies)
-    return keys, tables, following
+    return keys, tables, following, listed
 
 
 cdef void link(Sifting* job, int64_t* wanted, Py_ssize_t length, Index* tallies) noexcept nogil:
@@ -164,6 +167,7 @@ cdef void link(Sifting* job, int64_t* wanted, Py_ssize_t length, Index* tallies)
         (<Index*>job.following)[place] = tallies[2 * wanted[place] + 1]
         tallies[2 * wanted[place] + 1] = <Index>place
         tallies[2 * wanted[place]] += 1
+        job.listed[wanted[place]] = min(tallies[2 * wanted[place]], 255)
 
 
 cdef inline Py_ssize_t key_of(const Sifting* job, int64_t index) noexcept nogil:
@@ -230,7 +234,7 @@ cdef inline void sift_segments(
         if job.test == EVERY:
             job.new_ptr[i + 1], (<Index*>job.places)[i] = stop - start, <Index>start
         elif job.new_idx:
-            copy_entries(job, i, start, idx)
+            copy_entries(job, i, start, stop, idx)
         else:
             job.new_ptr[i + 1] = count_entries(job, term(&job.origins, i), start, stop, idx)
 
@@ -251,7 +255,7 @@ cdef inline Py_ssize_t bisect(
 cdef inline Py_ssize_t count_entries(
     const Sifting* job, int64_t origin, Py_ssize_t start, Py_ssize_t stop, Index* idx
 ) noexcept nogil:
-    cdef Py_ssize_t entry, count = 0
+    cdef Py_ssize_t entry, key, count = 0
     if job.test == FLAGGED:
         for entry in range(start, stop):
             count += job.flags[entry]
@@ -260,17 +264,18 @@ cdef inline Py_ssize_t count_entries(
             count += place_in_range(job, idx[entry] - (origin + job.start)) < job.length
     else:
         for entry in range(start, stop):
-            count += (<Index*>job.tallies)[2 * key_of(job, idx[entry] - origin)]
+            key = key_of(job, idx[entry] - origin)
+            count += job.listed[key] if job.listed[key] < 255 else (<Index*>job.tallies)[2 * key]
     return count
 
 
 cdef inline void copy_entries(
-    const Sifting* job, Py_ssize_t i, Py_ssize_t entry, Index* idx
+    const Sifting* job, Py_ssize_t i, Py_ssize_t entry, Py_ssize_t stop, Index* idx
 ) noexcept nogil:
     """Every entry is written, and one that fails is written over, so no branch is missed."""
     cdef Index* new_idx = <Index*>job.new_idx
     cdef Index* places = <Index*>job.places
-    cdef Py_ssize_t key, copies, out = job.new_ptr[i], end = job.new_ptr[i + 1]
+    cdef Py_ssize_t out = job.new_ptr[i], end = job.new_ptr[i + 1]
     cdef int64_t origin = term(&job.origins, i), new_origin = term(&job.new_origins, i)
     cdef uint64_t place
     if job.test == FLAGGED:
@@ -285,13 +290,30 @@ cdef inline void copy_entries(
             out, entry = out + (place < job.length), entry + 1
     else:
         while out < end:
-            key = key_of(job, idx[entry] - origin)
-            copies, place = (<Index*>job.tallies)[2 * key], (<Index*>job.tallies)[2 * key + 1]
-            new_idx[out], places[out] = <Index>(place + new_origin), <Index>entry
-            for key in range(out + 1, out + copies):
-                place = (<Index*>job.following)[place]
-                new_idx[key], places[key] = <Index>(place + new_origin), <Index>entry
-            out, entry = out + copies, entry + 1
+            out, entry = copy_listed(job, i, entry, min(entry + 64, stop), out, idx), entry + 64
+
+
+cdef inline Py_ssize_t copy_listed(
+    const Sifting* job, Py_ssize_t i, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t out, Index* idx
+) noexcept nogil:
+    """Up to 64 entries are tested first, so that no lookup waits for the store before it."""
+    cdef int64_t origin = term(&job.origins, i), new_origin = term(&job.new_origins, i)
+    cdef Py_ssize_t entry, key, place, copies
+    cdef uint64_t hits = 0
+    for entry in range(stop - 1, start - 1, -1):
+        hits = 2 * hits + (job.listed[key_of(job, idx[entry] - origin)] > 0)
+    while hits:
+        entry, hits = start + lowest_bit(hits), hits & (hits - 1)
+        key = key_of(job, idx[entry] - origin)
+        copies, place = (<Index*>job.tallies)[2 * key], (<Index*>job.tallies)[2 * key + 1]
+        while True:
+            (<Index*>job.new_idx)[out] = <Index>(place + new_origin)
+            (<Index*>job.places)[out] = <Index>entry
+            out, copies = out + 1, copies - 1
+            if not copies:
+                break
+            place = (<Index*>job.following)[place]
+    return out
 
 
 cdef struct Finding:

@@ -10,7 +10,7 @@ from spcore._meta import MetaArray
 from spcore._pattern.form import Form, index_dtype
 from spcore._pattern.index_map import IndexMap
 from spcore._pattern.pattern import Pattern, derived
-from spcore._pattern.structure import assemble
+from spcore._pattern.structure import assemble, from_lines
 
 
 class Overlay(NamedTuple):
@@ -41,11 +41,7 @@ def overlay(a: Pattern, b: Pattern, unites: bool) -> Overlay | None:
         ptr, idx, from_a, from_b = backend.merge_segments(ptr_a, idx_a, ptr_b, idx_b, unites)
         if len(idx) == a.slots == b.slots:
             return None
-        if form.compressed:
-            result = Pattern.compressed(form, ptr, idx, canonical=True)
-        else:
-            row = backend.expand(ptr, dtype)
-            result = Pattern.listed(form, row if names is None else names[row], idx, canonical=True)
+        result = from_lines(form, ptr, idx, names)
     target, width = result.entry_shape, math.prod(form.blocksize)
     return Overlay(
         result,

@@ -12,11 +12,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from spcore._dense import Array, Shape
-from spcore._pattern.form import Form, index_dtype
+from spcore._pattern.form import Form
 from spcore._pattern.index_map import IndexMap, Runs
 from spcore._pattern.pattern import Pattern, derived
 from spcore._pattern.storage import View
-from spcore._pattern.structure import Step, meta_step
+from spcore._pattern.structure import Step, from_lines, meta_step
 
 Choice: TypeAlias = "range | Array"
 """Places along an axis. An array is int64, and on the pattern's device, or the host for meta."""
@@ -212,13 +212,7 @@ def _sifted(
         with backend.current():
             view = View(view.ptr, view.idx.astype("int64"), view.perm)
     ptr, idx, places, canonical = _sift(backend, view, chosen, _known_ordered(pattern))
-    if form.compressed:
-        result = Pattern.compressed(form, ptr, idx, canonical=canonical)
-    else:
-        with backend.current():
-            row = backend.expand(ptr, index_dtype(len(ptr)))
-            row = row if names is None else names[row]
-            result = Pattern.listed(form, row, idx, canonical=canonical)
+    result = from_lines(form, ptr, idx, names, canonical=canonical)
     width = math.prod(form.blocksize)
     index_map = IndexMap(
         pattern.entry_shape, result.entry_shape, places, width=width, repeats=repeats

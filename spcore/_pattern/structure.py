@@ -37,6 +37,18 @@ def from_sorted(form: Form, major: Array, minor: Array) -> Pattern:
     return Pattern.compressed(form, ptr, idx, canonical=True)
 
 
+def from_lines(
+    form: Form, ptr: Array, idx: Array, names: Array | None = None, *, canonical: bool = True
+) -> Pattern:
+    """The pattern of entries grouped along the major axis. A list of entries may name its lines."""
+    if form.compressed:
+        return Pattern.compressed(form, ptr, idx, canonical=canonical)
+    backend = backend_for(device_of(ptr))
+    with backend.current():
+        row = backend.expand(ptr, index_dtype(len(ptr)))
+        return Pattern.listed(form, row if names is None else names[row], idx, canonical=canonical)
+
+
 def assemble(form: Form, row: Array, col: Array, source: Shape) -> Step:
     """Sort and merge any folded block coordinates, whose values have the last axes ``source``."""
     backend = backend_for(device_of(row))
@@ -131,11 +143,7 @@ def _finish(
         if not starts_run.all():
             runs = xp.flatnonzero(starts_run)
             ptr, idx = xp.searchsorted(runs, ptr), idx[runs[:-1]]
-    if form.compressed:
-        pattern = Pattern.compressed(form, ptr, idx, canonical=True)
-    else:
-        row = backend.expand(ptr, idx.dtype)
-        pattern = Pattern.listed(form, row if names is None else names[row], idx, canonical=True)
+    pattern = from_lines(form, ptr, idx, names)
     if perm is None and runs is None:
         return Step(pattern, None)
     width = math.prod(form.blocksize)
