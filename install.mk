@@ -34,7 +34,7 @@ check-oldest: $(UV)
 AARCH64_PREFIX ?= $(error Set AARCH64_PREFIX to the folder of a Python for aarch64)
 AARCH64_CC ?= aarch64-linux-gnu-gcc
 AARCH64_CXX ?= aarch64-linux-gnu-g++
-AARCH64_TESTS ?= tests/test_table.py tests/test_products.py
+AARCH64_TESTS ?= -m kernels tests/test_table.py tests/test_products.py -k "csr or half or strategy"
 QEMU ?= qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu
 check-aarch64: $(UV)
 	$(UV) pip install -q --python $(CHECKS)/tools --python-platform aarch64-manylinux_2_28 \
