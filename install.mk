@@ -2,6 +2,7 @@
 CHECKS ?= $(CURDIR)/build/install
 CHECK_PYTHON ?= python3
 CHECK_TESTS ?= tests/test_docs.py tests/test_table.py tests/test_products.py
+EXTRAS = [mpi,plot,torch]
 TEST_TOOLS = expecttest hypothesis pytest tqdm
 UV = $(CHECKS)/tools/bin/uv
 # Copies all but spcore itself to a folder, and enters it.
@@ -14,7 +15,8 @@ check-wheel: $(UV)
 	rm -rf $(CHECKS)/wheel
 	$(UV) venv -q --python $(CHECK_PYTHON) $(CHECKS)/wheel/venv
 	$(UV) build -q --python $(CHECK_PYTHON) --out-dir $(CHECKS)/wheel
-	$(UV) pip install -q --python $(CHECKS)/wheel/venv "$$(ls $(CHECKS)/wheel/*.whl)[torch]" $(TEST_TOOLS)
+	$(UV) pip install -q --python $(CHECKS)/wheel/venv "$$(ls $(CHECKS)/wheel/*.whl)$(EXTRAS)" \
+		$(TEST_TOOLS) mpich
 	cd $(CHECKS)/wheel/venv/lib/*/site-packages && find spcore -type f ! -name '*.so' | sort > $(CHECKS)/wheel/files
 	git ls-files spcore | grep -vE '\.(pyx|pxd|pxi|h)$$' | sort | diff - $(CHECKS)/wheel/files
 	cd $(CHECKS)/wheel && tar -xf *.tar.gz --strip-components=1 && rm -r spcore spcore.egg-info && \
@@ -26,7 +28,7 @@ check-oldest: $(UV)
 	$(UV) venv -q --python $(CHECK_PYTHON) $(CHECKS)/oldest/venv
 	grep -oE '[A-Za-z][^" ]*>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > $(CHECKS)/oldest/pins.txt
 	cd $(CHECKS)/oldest && $(UV) pip install -q --python venv -c pins.txt --build-constraints pins.txt \
-		"spcore[torch,plot] @ git+file://$(CURDIR)@$$(git -C $(CURDIR) rev-parse HEAD)" $(TEST_TOOLS)
+		"spcore$(EXTRAS) @ git+file://$(CURDIR)@$$(git -C $(CURDIR) rev-parse HEAD)" $(TEST_TOOLS) mpich
 	$(call enter_copy,$(CHECKS)/oldest) && venv/bin/python -m pytest -q $(CHECK_TESTS)
 
 # Cross-builds, and tests under qemu-user. AARCH64_PREFIX holds a Python for aarch64, of the same
