@@ -125,7 +125,7 @@ def page(rows: list[Row], most_losses: int = 20) -> str:
     tables = {
         "Headline figures": summary("Work", lines(rows, GROUPS["headline"])),
         SUITES["fresh"].title: summary("Work", by_label(of_suite["fresh"], "part").items()),
-        "Every operation": summary("Work", by_label(sweep, "family").items(), peers=False),
+        SUITES["sweep"].title: summary("Work", by_label(sweep, "family").items(), peers=False),
         "The same, by axis": summary("Cases with", sweep_lines(sweep), peers=False),
         "Time by entries": growth(scaling, "seconds", duration),
         "Peak memory by entries": growth(scaling, "memory", lambda size: f"{size / 1e6:.1f} MB"),
@@ -151,8 +151,9 @@ def plot(rows: list[Row], path: Path) -> None:
     """A dot for each case, on a line for each headline figure and for the two wide suites."""
     from matplotlib.figure import Figure
 
-    drawn = [*lines(rows, [*GROUPS["headline"], "fresh", "sweep"])]
-    drawn = [(title, members) for title, members in drawn if not title.startswith("- ")]
+    of_suite = grouped(rows, lambda row: row.suite)
+    names = [*GROUPS["headline"], "fresh", "sweep"]
+    drawn = [(SUITES[name].title, of_suite[name]) for name in names if name in of_suite]
     figure = Figure((8, 1.3 + 0.36 * len(drawn)), layout="constrained")
     axes = figure.subplots()
     for subject, colour, shift in zip(SUBJECTS, ("#0072b2", "#d55e00"), (-0.17, 0.17), strict=True):

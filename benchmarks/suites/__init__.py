@@ -25,7 +25,7 @@ HEADLINE = {
     "spmv": Suite("CSR @ vector", products.spmv, ("mkl",)),
     "autograd": Suite("`A @ X` and both gradients", autograd.training, ("torch", "gradutils")),
     "spgemm": Suite("Sparse @ sparse, first call", algebra.spgemm, SPGEMM_PEERS),
-    "first-calls": Suite("Five other first calls", structure.first_calls, ("scipy",)),
+    "first-calls": Suite("Assembly and four more, first call", structure.first_calls, ("scipy",)),
     "unseen": Suite("`asarray` and one product", structure.unseen, ("scipy",)),
     "tiny": Suite("`A @ x` at 64 x 64", products.tiny, ("scipy",)),
     "beside-gemm": Suite("`A @ (X @ W)` with NumPy's GEMM", products.beside_gemm, ("scipy",)),
@@ -55,7 +55,7 @@ OTHER = {
 SUITES = {
     **HEADLINE,
     "fresh": Suite("Patterns that were not tuned on", fresh.fresh),
-    "sweep": Suite("The sweep", sweep.sweep),
+    "sweep": Suite("Every operation, layout and type", sweep.sweep),
     "scaling": Suite("Scaling", scaling.scaling),
     **PROGRAMS,
     **OTHER,
