@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import numpy
 
-from spcore._kernels import indices, merge, moves, regular, selection, strided, task_runner
+from spcore._kernels import indices, merge, moves, ranking, regular, selection, strided, task_runner
 from spcore._solvers import cg, lu
 
 
@@ -67,7 +67,7 @@ sort_segments = indices.sort_segments
 merge_segments = merge.merge_segments
 sift = selection.sift
 find = selection.find
-flag_largest = selection.flag_largest
+flag_largest = ranking.flag_largest
 tile = regular.tile
 untile = regular.untile
 bands = regular.bands
