@@ -11,7 +11,7 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 KERNELS = Path("spcore/_kernels")
-GENERATED = Path("build/generated")
+GENERATED = Path("build/generated", np.__version__)  # The C++ fits only that NumPy's headers.
 AVX2 = ["-mavx2", "-mfma", "-mbmi2"]
 INSTRUCTION_SETS = {"baseline": []}
 TARGET = sysconfig.get_platform()  # which, in a cross build, is not this machine
