@@ -35,6 +35,8 @@ def extension(source):
             "-fvisibility=hidden",
             "-fno-trapping-math",
             "-fno-wrapv",
+            # A kernel that is merged into its caller has fewer registers for its loops.
+            "-fno-inline-functions-called-once",
             *SANITIZERS,
         ],
         extra_link_args=SANITIZERS,

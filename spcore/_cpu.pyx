@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import numpy
 
-from spcore._kernels import indices, merge, moves, ranking, regular, selection, strided, task_runner
+from spcore._kernels import indices, memory, merge, moves, ranking, regular, selection, task_runner
 from spcore._solvers import cg, lu
 
 
@@ -52,10 +52,9 @@ vectorized = import_module(f"spcore._kernels.{INSTRUCTION_SET}.vectorized")
 MAX_THREADS = task_runner.MAX_THREADS
 get_thread_limit = task_runner.get_thread_limit
 set_thread_limit = task_runner.set_thread_limit
-use_openmp = task_runner.use_openmp
 
 xp = numpy
-empty = strided.empty
+empty = memory.empty
 
 # Index work.
 adopt = indices.adopt

@@ -3,6 +3,7 @@
 import gc
 import os
 import signal
+import threading
 import tracemalloc
 
 import ml_dtypes
@@ -99,7 +100,8 @@ for attempt in range(4):
         try: print(too_much())
         except MemoryError: pass
     before = pages() if attempt == 1 else attempt and before
-print(A.sum(), (column.T @ column).sum(), pages() - before < 256)
+leaked = pages() - before
+print(A.sum(), (column.T @ column).sum(), leaked < 256)
 """
     assert output(code, OMP_NUM_THREADS="2") == "10.0 100000.0 True"
 
@@ -172,3 +174,21 @@ def test_ctrl_c_stops_a_long_solve():
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, previous)
+
+
+def test_ctrl_c_does_not_wait_for_the_factors(monkeypatch):
+    splu, interrupted, finished = scipy.sparse.linalg.splu, threading.Event(), threading.Event()
+
+    def slow_splu(matrix):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        interrupted.wait(60)
+        finished.set()
+        return splu(matrix)
+
+    A, b = sp.diags([-1.0, 3.0, -1.0], [-1, 0, 1], shape=(10_000, 10_000)), np.ones(10_000)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(scipy.sparse.linalg, "splu", slow_splu)
+        sp.linalg.solve(A, b)
+    assert not finished.is_set()
+    interrupted.set()
+    np.testing.assert_allclose(A @ sp.linalg.solve(A, b), b)

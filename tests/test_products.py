@@ -1,5 +1,6 @@
 """What the table's small operands do not reach: tiles, strides, threads, long rows and out=."""
 
+import itertools
 import tracemalloc
 
 import numpy as np
@@ -15,7 +16,10 @@ from tests.table.cases import BATCHES, DTYPES, HALVES, ORDERS
 
 pytestmark = pytest.mark.kernels
 
-STRATEGIES = ("pack", "prefetch", "reorder", "row by row", "scatter", "shorthand", "tiles")
+STRATEGIES = (
+    *("own panels", "pack", "prefetch", "reorder", "row by row"),
+    *("scatter", "shorthand", "slabs", "stream", "tiles"),
+)
 COMPUTED = tuple(map(np.dtype, ["float32", "float64", "complex64", "complex128", "int64"]))
 
 
@@ -157,6 +161,50 @@ def test_each_strategy(strategy, taken, dtype, monkeypatch):
         equal(y[:, 0] @ A, y[:, 0] @ S)
         sampled = sp.sampled_addmm(A, y, x.T, beta=0).asformat("coo")
         equal(sampled.values, (y[sampled.row] * x[sampled.col]).sum(axis=1))
+
+
+@pytest.mark.parametrize("strategy", ["own panels", "slabs", "stream"])
+@pytest.mark.parametrize("dtype", COMPUTED[:4], ids=str)
+def test_strategies_for_the_caches_at_every_width(strategy, dtype, monkeypatch, set_threads):
+    monkeypatch.setitem(FORCED_STRATEGIES, strategy, True)
+    set_threads(3)
+    make = Maker(Case(dtype=dtype, order="duplicated"))
+    unsorted = make.sparse((150, 1100), density=0.2)
+    unsorted = unsorted.with_values(unsorted.values.round())
+    for A in (unsorted, unsorted.coalesce()):
+        D = A.to_dense()
+        for width in (2, 8, 13, 16, 24, 32, 40, 47, 56, 64, 100, 128):
+            x = make.dense(1100, width).round()
+            np.testing.assert_array_equal(A @ x, D @ x)
+        pair, stretched = sp.stack([A, 2 * A]), np.broadcast_to(x[:, :1], (1100, 77))
+        np.testing.assert_array_equal(pair @ np.stack([x, -x]), [D @ x, -2 * D @ x])
+        np.testing.assert_array_equal(A @ stretched, D @ stretched)
+
+
+@pytest.mark.parametrize("dtype", COMPUTED, ids=str)
+def test_small_blocks_of_every_shape(dtype):
+    make = Maker(Case("bsr", dtype))
+    for height, width in itertools.product((1, 2, 3, 4, 5, 8, 12), repeat=2):
+        A = make.sparse((11 * height, 13 * width), blocksize=(height, width))
+        A = A.with_values(A.values.round())
+        D, on_pattern = A.to_dense(), A.with_values(np.ones(A.values.shape, int)).to_dense()
+        x, y = (make.dense(size, 19).round() for size in D.shape[::-1])
+        np.testing.assert_array_equal(A @ x[:, 0].copy(), D @ x[:, 0])
+        np.testing.assert_array_equal(A.T @ y[:, 0].copy(), D.T @ y[:, 0])
+        sampled = sp.sampled_addmm(A, y, x.T).to_dense()
+        np.testing.assert_array_equal(sampled, D + on_pattern * (y @ x.T))
+
+
+@pytest.mark.parametrize("blocksize", [(1, 1), (3, 3), (4, 4)])
+def test_an_infinity_stays_in_the_rows_that_store_its_column(blocksize):
+    A = sp.random((600, 600), density=0.002, rng=0, dtype="float32").asformat("bsr", blocksize)
+    A = A.with_values(np.ones_like(A.values))
+    D = A.to_dense()
+    for column in (0, 299, 599):
+        x = np.ones(600, "float32")
+        x[column] = np.inf
+        for _ in range(2):
+            np.testing.assert_array_equal(A @ x, np.where(D[:, column], np.inf, D.sum(1)))
 
 
 def test_a_dense_factor_larger_than_the_cache():

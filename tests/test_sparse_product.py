@@ -7,6 +7,7 @@ import weakref
 import numpy as np
 import pytest
 import scipy.sparse
+from spcore._kernels.plan import FORCED_STRATEGIES
 
 import spcore as sp
 from tests.table import Case, Maker, assert_matches, dense, stored
@@ -31,9 +32,13 @@ def assert_same(result, expected):
 @pytest.mark.parametrize(
     ("inner", "cols", "length"),
     [(300, 70, 40), (300, 5000, 9), (3000, 60_000, 3), (130_000, 1_500_000, 3), (300, 10**7, 9)],
-    ids=["full words", "summary", "ranks", "sorting", "renumbered"],
+    ids=["full words", "close words", "far words", "sorting", "renumbered"],
 )
-def test_rows_of_every_density_come_out_sorted(inner, cols, length, set_threads):
+@pytest.mark.parametrize("drafts_fit", [True, False])
+def test_rows_of_every_density_come_out_sorted(
+    inner, cols, length, drafts_fit, set_threads, monkeypatch
+):
+    monkeypatch.setitem(FORCED_STRATEGIES, "draft", drafts_fit)
     rng = np.random.default_rng(0)
     S = scattered(rng, (900, inner), np.minimum(rng.zipf(1.5, 900) - 1, 200))
     T = scattered(rng, (inner, cols), rng.integers(2 * length + 1, size=inner))

@@ -167,15 +167,21 @@ cdef void multiply(
     """``y = A @ x``. ``A`` is ``blocks`` of ``a`` side by side, each ``shifts`` columns on."""
     cdef Rows rows
     cdef int64_t[2] ptr = [0, blocks]
-    cdef Py_ssize_t width = even_width(cols, sizeof(Floating), TILE_VECTORS), panel
-    memset(&rows, 0, sizeof(Rows))
-    rows.ptr, rows.count, rows.perm = ptr, 1, Indices(shifts, True)
+    cdef Py_ssize_t width = even_width(cols, sizeof(Floating), TILE_VECTORS), block, panel
+    cdef Place places[CHUNK_KEYS + 1]
+    for block in range(blocks):
+        places[block] = Place(shifts[block] * a.col_step if shifts else 0, block * a.cols * x_step)
+    places[blocks] = places[0]
+    rows.ptr, rows.count, rows.places = ptr, 1, places
     rows.height, rows.width, rows.x_step, rows.y_step = a.rows, a.cols, x_step, y_step
-    rows.entry_step, rows.row_step, rows.col_step = a.col_step, a.row_step, a.col_step
+    rows.row_step, rows.col_step = a.row_step, a.col_step
     for panel in range(ceil_div(cols, width)):
         rows.x, rows.y = x + panel * width, y + panel * width
         rows.cols = min(width, cols - panel * width)
-        block_rows(&rows, <const Floating*>a.data)
+        if blocks == 1 and not shifts:
+            one_block(&rows, <const Floating*>a.data)
+        else:
+            block_rows(&rows, <const Floating*>a.data)
 
 
 cdef void dot_with_keys(

@@ -53,28 +53,95 @@ cdef inline void block_tile(
     const int height, const int vectors,
     const Rows* rows, const Number* values, Py_ssize_t row, Py_ssize_t top, Prefix tail,
 ) noexcept nogil:
-    """Rows ``top`` to ``top + height`` of each block in a block row, times the panel."""
+    """Rows ``top`` to ``top + height`` of each block in a block row, times the panel.
+
+    The next block and its rows of the panel are fetched meanwhile.
+    """
     cdef vec[Number] sums[TILE_ROWS * TILE_VECTORS]
+    cdef const Place* place = rows.places + rows.ptr[row]
+    cdef const Place* end = rows.places + rows.ptr[row + 1]
+    cdef const Number* strip = values + top * rows.row_step
+    cdef const Number* part = values + top * rows.width
+    cdef Py_ssize_t line
+    clear_tile(&sums[0], height, vectors)
+    while place < end:
+        line = 0
+        while True:
+            prefetch(part + place[1].values + line)
+            line += CACHE_LINE // sizeof(Number)
+            if line >= height * rows.width:
+                break
+        add_block(
+            &sums[0], height, vectors, vectors > 1, rows, strip + place.values,
+            <const Number*>rows.x + place.x, place[1].x - place.x, tail,
+        )
+        place += 1
+    store_tile(&sums[0], height, vectors, rows, row * rows.height + top, tail)
+
+
+cdef void one_block(const Rows* rows, const Number* a) noexcept nogil:
+    """``block_rows`` for a single block, with less to set up for each tile."""
+    cdef Prefix tail
+    cdef int vectors = measure_row(rows.cols * sizeof(Number), &tail)
+    if vectors == 0 or rows.height % TILE_ROWS:
+        block_rows(rows, a)
+    elif vectors == 1 and rows.height % 8 == 0:
+        even_tiles(8, 1, rows[0], a, tail)
+    elif vectors == 1:
+        even_tiles(TILE_ROWS, 1, rows[0], a, tail)
+    elif vectors == 2:
+        even_tiles(TILE_ROWS, 2, rows[0], a, tail)
+    else:
+        even_tiles(TILE_ROWS, 3, rows[0], a, tail)
+
+
+cdef inline void even_tiles(
+    const int height, const int vectors, Rows rows, const Number* a, Prefix& tail
+) noexcept nogil:
+    cdef vec[Number] sums[TILE_ROWS * TILE_VECTORS]
+    cdef Py_ssize_t top = 0
+    while top < rows.height:
+        clear_tile(&sums[0], height, vectors)
+        add_block(
+            &sums[0], height, vectors, False, &rows, a + top * rows.row_step,
+            <const Number*>rows.x, 0, tail,
+        )
+        store_tile(&sums[0], height, vectors, &rows, top, tail)
+        top += height
+
+
+cdef inline void clear_tile(vec[Number]* sums, const int height, const int vectors) noexcept nogil:
+    cdef int i
+    for i in range(height * max(vectors, 1)):
+        sums[i].zero()
+
+
+cdef inline void add_block(
+    vec[Number]* sums, const int height, const int vectors, const bint prefetches,
+    const Rows* rows, const Number* a, const Number* x, Py_ssize_t ahead, Prefix& tail,
+) noexcept nogil:
     cdef vec[Number] x_row[TILE_VECTORS]
-    cdef const Number* a
-    cdef const Number* x
-    cdef Py_ssize_t entry, _, width = rows.width, y_step = rows.y_step
-    cdef Py_ssize_t last = rows.cols - VECTOR_BYTES // sizeof(Number)
+    cdef Py_ssize_t _, last = rows.cols - VECTOR_BYTES // sizeof(Number)
     cdef Py_ssize_t row_step = rows.row_step, col_step = rows.col_step, x_step = rows.x_step
     cdef int i, j, used = max(vectors, 1)
-    for i in range(height * used):
-        sums[i].zero()
-    for entry in range(rows.ptr[row], rows.ptr[row + 1]):
-        a = values + index_at(rows.perm, entry) * rows.entry_step + top * row_step
-        x = <const Number*>rows.x + index_at(rows.idx, entry) * width * x_step
-        for _ in range(width):
-            load_row(&x_row[0], vectors, x, last, tail)
-            for i in range(height):
-                for j in range(used):
-                    sums[i * used + j].add_scaled(a[i * row_step], x_row[j])
-            a += col_step
-            x += x_step
-    cdef Number* y = <Number*>rows.y + (row * rows.height + top) * rows.y_step
+    for _ in range(rows.width):
+        load_row(&x_row[0], vectors, x, last, tail)
+        if prefetches:
+            prefetch_row(x + ahead, vectors)
+        for i in range(height):
+            for j in range(used):
+                sums[i * used + j].add_scaled(a[i * row_step], x_row[j])
+        a += col_step
+        x += x_step
+
+
+cdef inline void store_tile(
+    vec[Number]* sums, const int height, const int vectors, const Rows* rows, Py_ssize_t top,
+    Prefix& tail,
+) noexcept nogil:
+    cdef Py_ssize_t y_step = rows.y_step, last = rows.cols - VECTOR_BYTES // sizeof(Number)
+    cdef Number* y = <Number*>rows.y + top * y_step
+    cdef int i
     if vectors:
         for i in range(height):
             store_row(&sums[i * vectors], vectors, y + i * y_step, last, tail)
@@ -102,8 +169,8 @@ cdef inline void block_dots(
     for i in range(height):
         sums[i].zero()
     for entry in range(rows.ptr[row], rows.ptr[row + 1]):
-        a = values + index_at(rows.perm, entry) * rows.entry_step + top * rows.row_step
-        x = <const Number*>rows.x + index_at(rows.idx, entry) * rows.width
+        a = values + rows.places[entry].values + top * rows.row_step
+        x = <const Number*>rows.x + rows.places[entry].x
         for j in range(whole):
             x_part.load(x + j * lanes)
             for i in range(height):

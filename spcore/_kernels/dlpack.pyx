@@ -9,6 +9,8 @@ from cpython.pycapsule cimport PyCapsule_GetPointer
 from cpython.ref cimport Py_INCREF, PyTypeObject
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
 
+from spcore._kernels.memory cimport MAX_DIMS, view_of
+
 cnp.import_array()
 
 
@@ -18,13 +20,6 @@ cdef extern from "Python.h":
         object (*get)(object, void*)
         void* closure
     object PyDescr_NewGetSet(PyTypeObject* owner, PyGetSetDef* definition)
-
-cdef extern from "numpy/arrayobject.h":
-    enum: NPY_MAXDIMS
-    object PyArray_NewFromDescr(
-        PyTypeObject* subtype, cnp.dtype descr, int ndim, cnp.npy_intp* shape,
-        cnp.npy_intp* strides, void* data, int flags, void* owner,
-    )
 
 
 # DLPack's DLTensor, with its device and its data type written out.
@@ -42,36 +37,12 @@ cdef struct DLTensor:
 
 cdef enum:
     DL_CPU = 1
-    DL_COMPLEX = 5
 
 # The dtypes by DLPack's code for their kind, and then by their bytes.
 cdef list DTYPES = [
     {dtype.itemsize: dtype for dtype in map(np.dtype, kind)}
     for kind in ("bhil", "BHIL", "efd", "", [bfloat16], "FD", "?")
 ]
-
-
-def host_views(tuple tensors, tuple plain_types, to_dlpack):
-    """NumPy views of tensors and None for None, or just None if a tensor is not simply its data."""
-    cdef list views = []
-    for x in tensors:
-        if x is None:
-            views.append(None)
-            continue
-        if type(x) not in plain_types or x.is_neg():
-            return None
-        try:
-            capsule = to_dlpack(x)
-            views.append(as_numpy(x, capsule))
-        except (BufferError, RuntimeError):  # a wrapper, or zeros that have no memory
-            return None
-        if tensor_in(capsule).code == DL_COMPLEX and x.is_conj():
-            return None
-    return views
-
-
-cdef DLTensor* tensor_in(capsule) except NULL:
-    return <DLTensor*>PyCapsule_GetPointer(capsule, "dltensor")
 
 
 cpdef check_storage(x, Py_ssize_t span, Py_ssize_t itemsize):
@@ -93,17 +64,17 @@ cpdef as_numpy(x, capsule):
 
     Unlike ``np.from_dlpack``, it takes bfloat16, and a tenth of the time.
     """
-    cdef DLTensor* tensor = tensor_in(capsule)
+    cdef DLTensor* tensor = <DLTensor*>PyCapsule_GetPointer(capsule, "dltensor")
     if tensor.device_type != DL_CPU or tensor.lanes != 1 or tensor.code >= len(DTYPES):
         raise BufferError("the capsule does not hold ordinary numbers in host memory")
     cdef cnp.dtype dtype = DTYPES[tensor.code][tensor.bits // 8]
-    cdef cnp.npy_intp shape[NPY_MAXDIMS]
-    cdef cnp.npy_intp strides[NPY_MAXDIMS]
+    cdef cnp.npy_intp shape[MAX_DIMS]
+    cdef cnp.npy_intp strides[MAX_DIMS]
     cdef cnp.npy_intp itemsize = dtype.itemsize, span = 1
     cdef bint is_empty = False
     cdef int axis
-    if tensor.ndim > NPY_MAXDIMS:
-        raise ValueError(f"a tensor has {tensor.ndim} dimensions, but the most is {NPY_MAXDIMS}")
+    if tensor.ndim > MAX_DIMS:
+        raise ValueError(f"a tensor has {tensor.ndim} dimensions, but the most is {MAX_DIMS}")
     for axis in range(tensor.ndim):
         shape[axis] = tensor.shape[axis]
         is_empty |= shape[axis] == 0
@@ -118,16 +89,10 @@ cpdef as_numpy(x, capsule):
         if not tensor.data:
             raise BufferError("the capsule has a shape but no data")
 
-    Py_INCREF(dtype)  # NumPy steals a reference
-    array = PyArray_NewFromDescr(
-        <PyTypeObject*>cnp.ndarray, dtype, tensor.ndim, shape,
+    return view_of(
+        capsule, NULL if is_empty else tensor.data + tensor.byte_offset, dtype, tensor.ndim, shape,
         &strides[0] if tensor.strides and not is_empty else NULL,
-        NULL if is_empty else tensor.data + tensor.byte_offset,
-        0 if is_empty else cnp.NPY_ARRAY_WRITEABLE, NULL,
     )
-    if not is_empty:
-        cnp.set_array_base(array, capsule)
-    return array
 
 
 cdef object call_getter(object instance, void* getter):

@@ -1,5 +1,11 @@
 # Dot products of listed pairs of rows, as many at a time as a register has lanes.
 
+cdef enum:
+    # The vectors in a row, up to which its loop is unrolled, and from which it is taken alone.
+    SHORT_DOT_VECTORS = 4
+    LONG_DOT_VECTORS = 12
+
+
 # Two matrices. Listed rows of the major one tend to repeat, and those of the minor one to jump.
 cdef struct Dots:
     const void* major
@@ -9,23 +15,23 @@ cdef struct Dots:
 
 
 cdef void dot_rows(
-    const Dots* given, const Index* major, const Index* minor, Py_ssize_t count, Number* products
+    const Dots* dots, const Index* major, const Index* minor, Py_ssize_t count,
+    const Number* addend, Number* products,
 ) noexcept nogil:
-    cdef Py_ssize_t i, entry = 0, lanes = VECTOR_BYTES // sizeof(Number)
-    cdef Prefix tail
-    cdef Py_ssize_t vectors = set_tail(&tail, given.depth * sizeof(Number))
-    cdef Dots local = given[0]  # a copy, which no store can alias
-    cdef const Dots* dots = &local
-    while entry + lanes <= count:
-        if dots.prefetches and entry + 3 * lanes <= count:
-            for i in range(entry + 2 * lanes, entry + 3 * lanes):
-                prefetch_row(<Number*>dots.minor + minor[i] * dots.minor_step, min(vectors, 8))
-        if dots.in_order and major[entry] == major[entry + lanes - 1]:
-            dot_lanes(True, dots, major + entry, minor + entry, vectors, tail, products + entry)
-        else:
-            dot_lanes(False, dots, major + entry, minor + entry, vectors, tail, products + entry)
-        entry += lanes
-    if entry == count:
+    """The dot products, plus ``addend`` unless that is NULL."""
+    cdef Py_ssize_t i, lanes = VECTOR_BYTES // sizeof(Number), whole = count - count % lanes
+    cdef Py_ssize_t vectors = ceil_div(dots.depth, lanes)
+    if Index is int64_t or Number is uint64_t or vectors > SHORT_DOT_VECTORS:
+        dot_groups(0, dots[0], major, minor, whole, addend, products)
+    elif vectors == 1:
+        dot_groups(1, dots[0], major, minor, whole, addend, products)
+    elif vectors == 2:
+        dot_groups(2, dots[0], major, minor, whole, addend, products)
+    elif vectors == 3:
+        dot_groups(3, dots[0], major, minor, whole, addend, products)
+    else:
+        dot_groups(4, dots[0], major, minor, whole, addend, products)
+    if whole == count:
         return
 
     # The last pair fills up the last group.
@@ -33,27 +39,60 @@ cdef void dot_rows(
     cdef Index last_minor[MOST_LANES]
     cdef Number last_products[MOST_LANES]
     for i in range(lanes):
-        last_major[i] = major[min(entry + i, count - 1)]
-        last_minor[i] = minor[min(entry + i, count - 1)]
-    dot_rows(given, &last_major[0], &last_minor[0], lanes, &last_products[0])
-    for i in range(count - entry):
-        products[entry + i] = last_products[i]
+        last_major[i] = major[min(whole + i, count - 1)]
+        last_minor[i] = minor[min(whole + i, count - 1)]
+    dot_rows(dots, &last_major[0], &last_minor[0], lanes, <Number*>NULL, &last_products[0])
+    for i in range(whole, count):
+        products[i] = last_products[i - whole] + addend[i] if addend else last_products[i - whole]
 
 
-cdef inline void dot_lanes(
-    const bint one_row, const Dots* dots, const Index* major, const Index* minor,
-    Py_ssize_t vectors, Prefix& tail, Number* products,
+cdef inline void dot_groups(
+    const int known, Dots dots, const Index* major, const Index* minor, Py_ssize_t count,
+    const Number* addend, Number* products,
 ) noexcept nogil:
-    """With ``one_row``, all pairs have the same major row, which is then loaded once."""
+    """``known`` is the number of vectors in a row, or 0 if that is not a constant."""
     cdef vec[Number] sums[MOST_LANES]
+    cdef vec[Number] result, term
+    cdef Prefix tail
+    cdef Py_ssize_t vectors = set_tail(&tail, dots.depth * sizeof(Number))
+    cdef Py_ssize_t i, entry = 0, lanes = VECTOR_BYTES // sizeof(Number)
+    if known:
+        vectors = known
+    while entry < count:
+        if dots.prefetches and entry + 3 * lanes <= count:
+            for i in range(entry + 2 * lanes, entry + 3 * lanes):
+                prefetch_row(<Number*>dots.minor + minor[i] * dots.minor_step, min(vectors, 8))
+        if dots.in_order and major[entry] == major[entry + lanes - 1]:
+            dots_abreast(&sums[0], lanes, &dots, major + entry, minor + entry, vectors, tail)
+        elif known:
+            for i in range(lanes):
+                dot_alone(&sums[i], 1, &dots, major[entry + i], minor[entry + i], vectors, tail)
+        elif vectors >= LONG_DOT_VECTORS:
+            for i in range(lanes):
+                dot_alone(&sums[i], 4, &dots, major[entry + i], minor[entry + i], vectors, tail)
+        else:
+            dots_abreast(&sums[0], 1, &dots, major + entry, minor + entry, vectors, tail)
+        result.sum_each(&sums[0])
+        if addend:
+            term.load(addend + entry)
+            result.add(term)
+        result.store(products + entry)
+        entry += lanes
+
+
+cdef inline void dots_abreast(
+    vec[Number]* sums, const int sharing, const Dots* dots, const Index* major, const Index* minor,
+    Py_ssize_t vectors, Prefix& tail,
+) noexcept nogil:
+    """A vector of each pair at a time. So many pairs are ``sharing`` a major row, and its loads."""
     cdef const Number* majors[MOST_LANES]
     cdef const Number* minors[MOST_LANES]
     cdef vec[Number] a, b
     cdef Py_ssize_t i, lanes = VECTOR_BYTES // sizeof(Number), col = (vectors - 1) * lanes
     for i in range(lanes):
-        majors[i] = <const Number*>dots.major + major[0 if one_row else i] * dots.major_step
+        majors[i] = <const Number*>dots.major + major[i - i % sharing] * dots.major_step
         minors[i] = <const Number*>dots.minor + minor[i] * dots.minor_step
-        if i == 0 or not one_row:
+        if i % sharing == 0:
             a.load_first(majors[i] + col, tail)
         b.load_first(minors[i] + col, tail)
         sums[i].zero()
@@ -63,5 +102,53 @@ cdef inline void dot_lanes(
             a.load(majors[i] + col * lanes)
             b.load(minors[i] + col * lanes)
             sums[i].add_product(a, b)
-    a.sum_each(&sums[0])
-    a.store(products)
+
+
+cdef inline void dot_alone(
+    vec[Number]* total, const int ways, const Dots* dots, Py_ssize_t major, Py_ssize_t minor,
+    Py_ssize_t vectors, Prefix& tail,
+) noexcept nogil:
+    """One pair from end to end, which the processor can fetch ahead of."""
+    cdef const Number* first = <const Number*>dots.major + major * dots.major_step
+    cdef const Number* second = <const Number*>dots.minor + minor * dots.minor_step
+    cdef vec[Number] sums[4]
+    cdef vec[Number] a, b
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(Number)
+    cdef Py_ssize_t way, col = 0, last = (vectors - 1) * lanes
+    for way in range(ways):
+        sums[way].zero()
+    while col + ways * lanes <= last:
+        for way in range(ways):
+            a.load(first + col + way * lanes)
+            b.load(second + col + way * lanes)
+            sums[way].add_product(a, b)
+        col += ways * lanes
+    for way in range(1, ways):
+        if col < last:
+            a.load(first + col)
+            b.load(second + col)
+            sums[way].add_product(a, b)
+            col += lanes
+    a.load_first(first + last, tail)
+    b.load_first(second + last, tail)
+    sums[0].add_product(a, b)
+    for way in range(1, ways):
+        sums[0].add(sums[way])
+    total[0] = sums[0]
+
+
+cdef inline void dots_of_tile(
+    const int width, const Dots* dots, int64_t row, int64_t col, Py_ssize_t vectors, Prefix& tail,
+    Number* products,
+) noexcept nogil:
+    """As many rows of ``width`` neighbours as fill a register."""
+    cdef vec[Number] sums[MOST_LANES]
+    cdef vec[Number] result
+    cdef int64_t rows[MOST_LANES]
+    cdef int64_t cols[MOST_LANES]
+    cdef int i, lanes = VECTOR_BYTES // sizeof(Number)
+    for i in range(lanes):
+        rows[i], cols[i] = row + i // width, col + i % width
+    dots_abreast(&sums[0], width, dots, &rows[0], &cols[0], vectors, tail)
+    result.sum_each(&sums[0])
+    result.store(products)

@@ -94,14 +94,20 @@ cdef inline void extreme_run(
         for k in range(count):
             out[k] = 0
         return
-    tail.set(VECTOR_BYTES)
-    while done + 4 * lanes <= count:
+    while done + 3 * lanes < count:
+        tail.set((min(count - done, 4 * lanes) - 3 * lanes) * sizeof(Ordered))
         extreme_panel(how, 4, job, row, values, from_corner(x, 0, col + done), out + done, tail)
         done += 4 * lanes
-    while done < count:
-        tail.set(min(count - done, lanes) * sizeof(Ordered))
-        extreme_panel(how, 1, job, row, values, from_corner(x, 0, col + done), out + done, tail)
-        done += lanes
+    if done >= count:
+        return
+    cdef int vectors = set_tail(&tail, (count - done) * sizeof(Ordered))
+    x = from_corner(x, 0, col + done)
+    if vectors == 1:
+        extreme_panel(how, 1, job, row, values, x, out + done, tail)
+    elif vectors == 2:
+        extreme_panel(how, 2, job, row, values, x, out + done, tail)
+    else:
+        extreme_panel(how, 3, job, row, values, x, out + done, tail)
 
 
 cdef inline void extreme_panel(
@@ -123,14 +129,15 @@ cdef inline void extreme_panel(
         for j in range(width):
             source = <const Ordered*>from_corner(x, index_at(job.idx, entry) * width + j, 0).data
             for k in range(vectors):
-                if vectors == 1:
-                    term.load_first(source, tail)
+                if k == vectors - 1:
+                    term.load_first(source + k * lanes, tail)
                 else:
                     term.load(source + k * lanes)
                 term.scale((<const Ordered*>(block + j * values.col_stride))[0])
                 best[k].keep_extreme(how == LARGEST, term)
-    for k in range(vectors):
-        best[k].store_first(out + k * lanes, tail)
+    for k in range(vectors - 1):
+        best[k].store(out + k * lanes)
+    best[vectors - 1].store_first(out + (vectors - 1) * lanes, tail)
 
 
 cdef void place_run(

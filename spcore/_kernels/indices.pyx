@@ -2,16 +2,21 @@
 
 cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.string cimport memchr
 from libcpp.algorithm cimport is_sorted
 from libcpp.utility cimport pair
 
-from spcore._kernels.plan cimport segments_rise, share_start
+from spcore._kernels.memory cimport empty, empty_like
+from spcore._kernels.plan cimport choose, segments_rise, share_start
 from spcore._kernels.strided cimport Index, Indices, ceil_div, index_at, indices_of
 from spcore._kernels.task_runner cimport parallel_for, workers_for
 
 import numpy as np
 
 cnp.import_array()
+
+cdef extern from * nogil:
+    void prefetch "__builtin_prefetch"(const void* address)
 
 ctypedef fused Source:
     int32_t
@@ -22,6 +27,8 @@ cdef enum:
     # Up to this length, counting each index's rank has no branches to miss and beats sorting.
     RANK_UP_TO = 48
     WIDEST_DIGIT = 11
+    AHEAD = 16  # entries
+    PREFETCH_FROM_SEGMENTS = 512
 
 
 cdef struct Adoption:
@@ -33,14 +40,15 @@ cdef struct Adoption:
 
 def adopt(indices, bound, dtype):
     # Unsigned indices too large for int64 turn negative, and so fail as they should.
-    source = np.require(indices, np.int32 if indices.dtype == np.int32 else np.int64, "CA")
-    copy = np.empty(source.size, dtype)
-    cdef cnp.ndarray failed = np.zeros(ceil_div(source.size, CHUNK), bool)
-    cdef Adoption job = Adoption(
-        indices_of(source), indices_of(copy), source.size, bound, failed.data
+    cdef int wanted = cnp.NPY_INT32 if indices.dtype == np.int32 else cnp.NPY_INT64
+    source = cnp.PyArray_FROM_OTF(
+        indices, wanted, cnp.NPY_ARRAY_CARRAY_RO | cnp.NPY_ARRAY_FORCECAST
     )
-    parallel_for(adopt_task, &job, failed.size, workers_for(job.size))
-    if not failed.any():
+    cdef Py_ssize_t size = cnp.PyArray_SIZE(source), chunks = ceil_div(size, CHUNK)
+    cdef cnp.ndarray copy = empty((size,), dtype), failed = empty((chunks,), bool)
+    cdef Adoption job = Adoption(indices_of(source), indices_of(copy), size, bound, failed.data)
+    parallel_for(adopt_task, &job, chunks, workers_for(size))
+    if not memchr(failed.data, True, chunks):
         return copy, -1
     start = int(failed.argmax()) * CHUNK
     chunk = source[start:start + CHUNK].astype(np.int64)
@@ -89,7 +97,7 @@ cdef Segments segments_of(cnp.ndarray ptr) noexcept:
 
 def expand(cnp.ndarray ptr, dtype):
     cdef Segments job = segments_of(ptr)
-    numbers = np.empty(job.ptr[job.count], dtype)
+    numbers = empty((job.ptr[job.count],), dtype)
     job.new_idx = indices_of(numbers)
     parallel_for(expand_task, &job, job.shares, workers_for(job.shares * CHUNK))
     return numbers
@@ -169,8 +177,11 @@ def sort_segments(cnp.ndarray ptr, cnp.ndarray idx, cnp.ndarray perm):
     ):
         return idx, perm
     cdef int workers = workers_for(20.0 * idx.size)
-    new_idx, new_perm = np.empty_like(idx), np.empty_like(idx)
-    cdef cnp.ndarray scratch = np.empty((workers, np.diff(ptr).max(), 4), idx.dtype)
+    new_idx, new_perm = empty_like(idx), empty_like(idx)
+    cdef Py_ssize_t segment, longest = 1
+    for segment in range(job.count):
+        longest = max(longest, job.ptr[segment + 1] - job.ptr[segment])
+    cdef cnp.ndarray scratch = empty((workers, longest, 4), idx.dtype)
     job.new_idx, job.new_perm = indices_of(new_idx), indices_of(new_perm)
     job.scratch, job.scratch_bytes = scratch.data, scratch.strides[0]
     parallel_for(sort_task, &job, job.shares, workers)
@@ -261,6 +272,7 @@ cdef struct Grouping:
     Indices keys, idx, new_idx, perm
     Py_ssize_t size, segments, parts
     char* cursors  # per part and segment
+    bint prefetches
 
 
 def compress(cnp.ndarray keys, cnp.ndarray idx, Py_ssize_t segments):
@@ -269,9 +281,10 @@ def compress(cnp.ndarray keys, cnp.ndarray idx, Py_ssize_t segments):
     job.keys, job.idx = indices_of(keys), indices_of(idx)
     job.size, job.segments = keys.size, segments
     job.parts = max(1, min(workers_for(4.0 * job.size), job.size // (segments + 1)))
-    cdef cnp.ndarray ptr = np.empty(segments + 1, np.int64)
-    cdef cnp.ndarray cursors = np.zeros((job.parts, segments), keys.dtype)
+    cdef cnp.ndarray ptr = empty((segments + 1,), np.int64)
+    cdef cnp.ndarray cursors = empty((job.parts, segments), keys.dtype)
     job.cursors = cursors.data
+    job.prefetches = choose("prefetch", segments >= PREFETCH_FROM_SEGMENTS)
     cdef bint in_order
     if job.keys.wide:
         in_order = count_keys(&job, <int64_t*>keys.data, <int64_t*>ptr.data)
@@ -279,7 +292,7 @@ def compress(cnp.ndarray keys, cnp.ndarray idx, Py_ssize_t segments):
         in_order = count_keys(&job, <int32_t*>keys.data, <int64_t*>ptr.data)
     if in_order:
         return ptr, idx, None
-    new_idx, perm = np.empty_like(idx), np.empty_like(idx)
+    new_idx, perm = empty_like(idx), empty_like(idx)
     job.new_idx, job.perm = indices_of(new_idx), indices_of(perm)
     parallel_for(group_task, &job, job.parts, job.parts)
     return ptr, new_idx, perm
@@ -319,11 +332,23 @@ cdef void group_part(Grouping* job, Py_ssize_t part, Index* keys) noexcept nogil
     cdef Index* perm = <Index*>job.perm.data
     cdef Py_ssize_t i
     cdef Index place
-    for i in range(job.size * part // job.parts, job.size * (part + 1) // job.parts):
+    cdef Py_ssize_t start = job.size * part // job.parts, stop = job.size * (part + 1) // job.parts
+    if not perm:
+        for i in range(job.segments):
+            cursors[i] = 0
+        for i in range(start, stop):
+            cursors[keys[i]] += 1
+        return
+    cdef Py_ssize_t prefetch_until = stop - 2 * AHEAD if job.prefetches else 0
+    for i in range(start, stop):
+        if i < prefetch_until:
+            prefetch(cursors + keys[i + 2 * AHEAD])
+            place = cursors[keys[i + AHEAD]]
+            prefetch(new_idx + place)
+            prefetch(perm + place)
         place = cursors[keys[i]]
         cursors[keys[i]] = place + 1
-        if perm:
-            new_idx[place], perm[place] = idx[i], <Index>i
+        new_idx[place], perm[place] = idx[i], <Index>i
 
 
 cdef struct Search:
@@ -332,7 +357,7 @@ cdef struct Search:
 
 
 def search(major, minor, find_major, find_minor):
-    places = np.empty_like(find_major)
+    places = empty_like(find_major)
     cdef Search job = Search(
         indices_of(major), indices_of(minor), indices_of(find_major), indices_of(find_minor),
         indices_of(places), len(major), len(places),

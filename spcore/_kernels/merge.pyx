@@ -1,28 +1,37 @@
 """The union or intersection of two sorted patterns. ``spcore._backends`` has the contract."""
 
 cimport numpy as cnp
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.string cimport memset
 from libcpp.vector cimport vector
 
-from spcore._kernels.strided cimport Index, Indices, empty, indices_of
+from spcore._kernels.memory cimport empty
+from spcore._kernels.strided cimport Index, Indices, indices_of
 from spcore._kernels.task_runner cimport parallel_for, workers_for
 
 cnp.import_array()
 
 cdef enum:
-    CHUNK = 16384
-    # Less work than this is a union in one pass on one thread, into room for all the entries.
-    COUNT_FROM = 4 * CHUNK
+    CHUNK = 4096
+
+cdef enum:
+    IN_A = 1
+    IN_B = 2
+
+
+cdef struct Share:
+    Py_ssize_t first, last  # segments
+    Py_ssize_t steps, kept, start  # the entries of its union, of its result, and before those
 
 
 cdef struct Merge:
     const int64_t* ptr_a
     const int64_t* ptr_b
     Indices idx_a, idx_b
-    Py_ssize_t segments, shares
+    Py_ssize_t segments
     bint unites, fills
-    int64_t* starts  # of each share in the result; until it fills, how many entries it has
-    Indices common_a, common_b  # an intersection's places, each share's where its part of a starts
+    Share* shares
+    uint8_t* steps  # for each entry of the union, which sides have it
     int64_t* ptr
     Indices idx, from_a, from_b
 
@@ -30,46 +39,25 @@ cdef struct Merge:
 def merge_segments(
     cnp.ndarray ptr_a, cnp.ndarray idx_a, cnp.ndarray ptr_b, cnp.ndarray idx_b, bint unites
 ):
-    """One pass counts and a second fills, so that the result takes no more memory than it needs."""
+    """One pass compares and notes its steps. The next replays them into arrays that fit."""
     cdef Merge job
     job.ptr_a, job.ptr_b = <int64_t*>ptr_a.data, <int64_t*>ptr_b.data
     job.idx_a, job.idx_b = indices_of(idx_a), indices_of(idx_b)
     job.segments, job.unites, job.fills = ptr_a.shape[0] - 1, unites, False
     cdef Py_ssize_t share, total = 0, work = work_before(&job, job.segments)
-    job.shares = 1 + work // CHUNK
-    cdef vector[int64_t] starts = vector[int64_t](job.shares + 1)
-    cdef cnp.ndarray ptr = empty((job.segments + 1,), ptr_a.dtype)
-    job.starts, job.ptr = starts.data(), <int64_t*>ptr.data
-    if unites and work < COUNT_FROM:
-        return ptr, *unite_at_once(&job, idx_a.dtype)
-    common = empty((2, 0 if unites else idx_a.shape[0]), idx_a.dtype)
-    job.common_a, job.common_b = indices_of(common[0]), indices_of(common[1])
-    parallel_for(merge_task, &job, job.shares, workers_for(6.0 * work))
-    for share in range(job.shares + 1):
-        starts[share], total = total, total + starts[share]
+    cdef vector[Share] shares = vector[Share](1 + work // CHUNK)
+    cdef cnp.ndarray ptr = empty((job.segments + 1,), ptr_a.descr), steps = empty((work,), "u1")
+    job.shares, job.steps, job.ptr = shares.data(), <uint8_t*>steps.data, <int64_t*>ptr.data
+    cdef int workers = workers_for(4.0 * work)
+    parallel_for(merge_task, &job, shares.size(), workers)
+    for share in range(<Py_ssize_t>shares.size()):
+        shares[share].start, total = total, total + shares[share].kept
 
-    idx, from_a, from_b = [empty((total,), idx_a.dtype) for _ in range(3)]
+    idx, from_a, from_b = [empty((total,), idx_a.descr) for _ in range(3)]
     job.idx, job.from_a, job.from_b = indices_of(idx), indices_of(from_a), indices_of(from_b)
     job.ptr[job.segments], job.fills = total, True
-    parallel_for(merge_task, &job, job.shares, workers_for(6.0 * total + job.segments))
+    parallel_for(merge_task, &job, shares.size(), workers)
     return ptr, idx, from_a, from_b
-
-
-cdef tuple unite_at_once(Merge* job, dtype):
-    room = (job.ptr_a[job.segments] + job.ptr_b[job.segments],)
-    idx, from_a, from_b = [empty(room, dtype) for _ in range(3)]
-    job.idx, job.from_a, job.from_b = indices_of(idx), indices_of(from_a), indices_of(from_b)
-    cdef const void* a = job.idx_a.data
-    cdef const void* b = job.idx_b.data
-    cdef Py_ssize_t segment, place = 0
-    for segment in range(job.segments):
-        job.ptr[segment] = place
-        if job.idx.wide:
-            place = unite(job, segment, <const int64_t*>a, <const int64_t*>b, place)
-        else:
-            place = unite(job, segment, <const int32_t*>a, <const int32_t*>b, place)
-    job.ptr[job.segments] = place
-    return idx[:place], from_a[:place], from_b[:place]
 
 
 cdef inline Py_ssize_t work_before(const Merge* job, Py_ssize_t segment) noexcept nogil:
@@ -87,82 +75,62 @@ cdef Py_ssize_t first_segment(const Merge* job, Py_ssize_t share) noexcept nogil
     return low
 
 
-cdef void merge_task(void* argument, Py_ssize_t share, int worker) noexcept nogil:
+cdef void merge_task(void* argument, Py_ssize_t number, int worker) noexcept nogil:
     cdef Merge* job = <Merge*>argument
     if job.idx_a.wide:
-        merge_share(job, share, <const int64_t*>job.idx_a.data)
+        merge_share(job, number, <const int64_t*>job.idx_a.data)
     else:
-        merge_share(job, share, <const int32_t*>job.idx_a.data)
+        merge_share(job, number, <const int32_t*>job.idx_a.data)
 
 
-cdef void merge_share(Merge* job, Py_ssize_t share, const Index* a) noexcept nogil:
-    cdef const Index* b = <const Index*>job.idx_b.data
-    cdef Py_ssize_t first = first_segment(job, share), last = first_segment(job, share + 1)
-    cdef Py_ssize_t segment, k, place = job.starts[share], spare = job.ptr_a[first], count = 0
-    cdef Index* common_a = <Index*>job.common_a.data
-    cdef Index* common_b = <Index*>job.common_b.data
-    if job.unites and not job.fills:
-        for segment in range(first, last):
-            count += intersect(False, job, segment, a, b, common_a, common_b)
-        job.starts[share] = work_before(job, last) - work_before(job, first) - last + first - count
-    elif job.unites:
-        for segment in range(first, last):
-            job.ptr[segment] = place
-            place = unite(job, segment, a, b, place)
-    elif not job.fills:
-        for segment in range(first, last):
-            job.ptr[segment] = count
-            k = spare + count
-            count += intersect(True, job, segment, a, b, common_a + k, common_b + k)
-        job.starts[share] = count
+cdef inline void merge_share(Merge* job, Py_ssize_t number, const Index* a) noexcept nogil:
+    cdef Share* share = &job.shares[number]
+    if job.fills:
+        replay(job, share[0], a, <const Index*>job.idx_b.data)
     else:
-        for segment in range(first, last):
-            job.ptr[segment] += place
-        for k in range(job.starts[share + 1] - place):
-            (<Index*>job.idx.data)[place + k] = a[common_a[spare + k]]
-            (<Index*>job.from_a.data)[place + k] = common_a[spare + k]
-            (<Index*>job.from_b.data)[place + k] = common_b[spare + k]
+        share.first, share.last = first_segment(job, number), first_segment(job, number + 1)
+        compare(job, share, a, <const Index*>job.idx_b.data)
 
 
-cdef inline Py_ssize_t intersect(
-    const bint records, const Merge* job, Py_ssize_t segment, const Index* a, const Index* b,
-    Index* common_a, Index* common_b,
-) noexcept nogil:
-    """Count the common entries. Which side is next follows no order that a branch could predict."""
-    cdef Py_ssize_t i = job.ptr_a[segment], stop_a = job.ptr_a[segment + 1]
-    cdef Py_ssize_t j = job.ptr_b[segment], stop_b = job.ptr_b[segment + 1]
-    cdef Py_ssize_t count = 0
-    cdef Index x, y
-    while (i < stop_a) & (j < stop_b):
-        x, y = a[i], b[j]
-        if records:
-            common_a[count], common_b[count] = <Index>i, <Index>j
-        count += x == y
-        i += x <= y
-        j += y <= x
-    return count
+cdef void compare(Merge* job, Share* share, const Index* a, const Index* b) noexcept nogil:
+    """Which side is next follows no order that a branch could predict."""
+    cdef const int64_t* ptr_a = job.ptr_a
+    cdef const int64_t* ptr_b = job.ptr_b
+    cdef uint8_t* steps = job.steps + work_before(job, share.first)
+    cdef Py_ssize_t segment, i, j, stop_a, stop_b, in_a, in_b, count = 0
+    cdef Py_ssize_t before = ptr_a[share.first] + ptr_b[share.first]
+    for segment in range(share.first, share.last):
+        i, stop_a = ptr_a[segment], ptr_a[segment + 1]
+        j, stop_b = ptr_b[segment], ptr_b[segment + 1]
+        job.ptr[segment] = count if job.unites else i + j - before - count
+        while (i < stop_a) & (j < stop_b):
+            in_a, in_b = a[i] <= b[j], b[j] <= a[i]
+            steps[count] = <uint8_t>(IN_A * in_a + IN_B * in_b)
+            i, j, count = i + in_a, j + in_b, count + 1
+        memset(steps + count, IN_A if i < stop_a else IN_B, stop_a - i + stop_b - j)
+        count += stop_a - i + stop_b - j
+    share.steps = count
+    share.kept = count if job.unites else ptr_a[share.last] + ptr_b[share.last] - before - count
 
 
-cdef inline Py_ssize_t unite(
-    const Merge* job, Py_ssize_t segment, const Index* a, const Index* b, Py_ssize_t place
-) noexcept nogil:
-    cdef Py_ssize_t i = job.ptr_a[segment], stop_a = job.ptr_a[segment + 1]
-    cdef Py_ssize_t j = job.ptr_b[segment], stop_b = job.ptr_b[segment + 1]
-    cdef Index* idx = <Index*>job.idx.data
-    cdef Index* from_a = <Index*>job.from_a.data
-    cdef Index* from_b = <Index*>job.from_b.data
-    cdef Index x, y
-    cdef Py_ssize_t in_a, in_b, k
-    while (i < stop_a) & (j < stop_b):
-        x, y = a[i], b[j]
-        in_a, in_b = x <= y, y <= x
-        idx[place] = min(x, y)
-        from_a[place], from_b[place] = <Index>(i | (in_a - 1)), <Index>(j | (in_b - 1))
-        i, j, place = i + in_a, j + in_b, place + 1
-    for k in range(i, stop_a):
-        idx[place], from_a[place], from_b[place] = a[k], <Index>k, -1
-        place += 1
-    for k in range(j, stop_b):
-        idx[place], from_a[place], from_b[place] = b[k], -1, <Index>k
-        place += 1
-    return place
+cdef void replay(Merge* job, Share share, const Index* a, const Index* b) noexcept nogil:
+    cdef const uint8_t* steps = job.steps + work_before(job, share.first)
+    cdef Index* idx = <Index*>job.idx.data + share.start
+    cdef Index* from_a = <Index*>job.from_a.data + share.start
+    cdef Index* from_b = <Index*>job.from_b.data + share.start
+    cdef Py_ssize_t k, in_a, in_b, i = job.ptr_a[share.first], j = job.ptr_b[share.first]
+    for k in range(share.first, share.last):
+        job.ptr[k] += share.start
+    if job.unites:
+        for k in range(share.steps):
+            in_a, in_b = steps[k] & IN_A, steps[k] // IN_B
+            # Written as a choice, it would be compiled to a branch.
+            idx[k] = (<const Index*>(<size_t>(a + i) & -in_a | <size_t>(b + j) & in_a - 1))[0]
+            from_a[k], from_b[k] = <Index>(i | (in_a - 1)), <Index>(j | (in_b - 1))
+            i, j = i + in_a, j + in_b
+        return
+    k = 0
+    while k < share.kept:  # each step is written, and overwritten unless both sides have it
+        in_a, in_b, steps = steps[0] & IN_A, steps[0] // IN_B, steps + 1
+        idx[k], from_a[k], from_b[k] = a[i], <Index>i, <Index>j
+        i, j, k = i + in_a, j + in_b, k + (in_a & in_b)

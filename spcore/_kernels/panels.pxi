@@ -4,6 +4,9 @@ cdef enum:
     PACK_ROWS = 128  # per task
     # Packing pays for itself once each row is read about this many times.
     PACK_FROM_REUSE = 48
+    # A worker's own copy crosses between no caches, and so pays sooner.
+    OWN_FROM_REUSE = 16
+    OWN_PANEL_BYTES = 560 << 10
     # What a dense factor can count on keeping close to a core, and in the shared cache.
     NEAR_CACHE_BYTES = 2 << 20
     SHARED_CACHE_BYTES = 12 << 20
@@ -13,7 +16,15 @@ cdef struct Panels:
     Operand operand
     Py_ssize_t width, count  # all panels but the last have this width
     Py_ssize_t step, panel_step  # in numbers, from row to row and from panel to panel
+    Py_ssize_t rows, cols
     bint packed
+    # If each worker packs the panel that it is at: a cache line that says which, and the panel.
+    Scratch own
+
+
+cdef struct Held:
+    const char* matrix
+    Py_ssize_t panel
 
 
 cdef struct Packing:
@@ -23,13 +34,14 @@ cdef struct Packing:
     Py_ssize_t rows, cols, chunks
 
 
-cdef cnp.ndarray describe_panels(
+cdef object describe_panels(
     Panels* panels, Batch* batch, cnp.ndarray x, bint transposed, Py_ssize_t width, double reuse,
-    bint banded,
+    bint banded, int workers=0,
 ):
     """Describe ``x`` or its transpose, packed if it must be or if that pays for ``reuse``.
 
-    Returns the array that the panels point into, for the caller to keep alive.
+    So many ``workers``, which go through the panels one by one, may each pack their own.
+    Returns what the panels point into, for the caller to keep alive.
     """
     x = aligned(x)
     describe_dense(&panels.operand, batch, x)
@@ -39,6 +51,7 @@ cdef cnp.ndarray describe_panels(
         flip(first)
         rows, cols = cols, rows
     cdef Py_ssize_t size = cnp.PyArray_ITEMSIZE(x)
+    panels.rows, panels.cols, panels.own.data = rows, cols, <char*>NULL
     panels.width = width = max(1, min(width, cols))
     panels.count = ceil_div(cols, width)
     panels.step, panels.panel_step = first.row_stride // size, width
@@ -50,9 +63,24 @@ cdef cnp.ndarray describe_panels(
     cdef bint tidy = panels.count == 1 and (<size_t>first.data | first.row_stride) % alignment == 0
     # A band stays in the cache as it is, unless its rows compete for the same few sets.
     tidy |= banded and first.row_stride % 512 != 0
-    cdef bint pays = not tidy and reuse >= PACK_FROM_REUSE and rows * cols * size >= 8192
-    panels.packed = not readable or choose("pack", pays)
+    cdef bint gains = not tidy and rows * cols * size >= 8192
+    cdef cnp.dtype dtype = compute_dtype(first.kind)
+    cdef Py_ssize_t row_bytes = padded_bytes(width * dtype.itemsize)
+    if workers and cols > 1 and choose(
+        "own panels",
+        (gains or not readable)
+        and own_panels_pay(rows * row_bytes, reuse / ceil_div(workers, panels.count), workers),
+    ):
+        panels.step, panels.packed = row_bytes // dtype.itemsize, True
+        return x, make_own_panels(panels, workers, dtype)
+    panels.packed = not readable or choose("pack", gains and reuse >= PACK_FROM_REUSE)
     return pack(panels, batch, x.swapaxes(-1, -2) if transposed else x) if panels.packed else x
+
+
+cdef inline bint own_panels_pay(Py_ssize_t size, double reuse, int workers) noexcept:
+    if size <= OWN_PANEL_BYTES:
+        return reuse >= OWN_FROM_REUSE
+    return reuse >= 2 * OWN_FROM_REUSE and 2 * workers * size <= SHARED_CACHE_BYTES
 
 
 cdef bint wants_prefetch(
@@ -63,6 +91,33 @@ cdef bint wants_prefetch(
     if reused and row_bytes >= 4 * CACHE_LINE:
         cache = 64 << 10
     return choose("prefetch", not banded and rows * row_bytes > cache)
+
+
+cdef cnp.ndarray make_own_panels(Panels* panels, int workers, cnp.dtype dtype):
+    cdef Py_ssize_t worker, size = CACHE_LINE // dtype.itemsize + panels.rows * panels.step
+    memory = make_scratch(&panels.own, workers, size, dtype)
+    for worker in range(workers):
+        (<Held*>(panels.own.data + worker * panels.own.step))[0] = Held(NULL, -1)
+    return memory
+
+
+cdef inline const Number* panel_of(
+    const Panels* panels, const Number* matrix, Py_ssize_t panel, int worker
+) noexcept nogil:
+    """A panel of the matrix whose ``first_panel`` is given."""
+    if not panels.own.data:
+        return matrix + panel * panels.panel_step
+    cdef Held* held = <Held*>(panels.own.data + worker * panels.own.step)
+    cdef Number* packed = <Number*>(<char*>held + CACHE_LINE)
+    cdef Matrix source = panels.operand.first
+    cdef Py_ssize_t col = panel * panels.width
+    if held.matrix != <const char*>matrix or held.panel != panel:
+        held[0], source.data = Held(<const char*>matrix, panel), <char*>matrix
+        read_matrix(
+            packed, panels.step, from_corner(source, 0, col), panels.rows,
+            min(panels.width, panels.cols - col),
+        )
+    return packed
 
 
 cdef inline char* first_panel(

@@ -1,8 +1,11 @@
 cimport numpy as cnp
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint16_t
 from libcpp.vector cimport vector
 
 from spcore._kernels.strided cimport Index
+
+cdef enum:
+    MOST_ROWS = 1024  # in a span
 
 
 # One task: some whole rows of one matrix, or one piece of a long row.
@@ -17,23 +20,31 @@ cdef class Plan:
     cdef vector[Span] spans
     cdef vector[Py_ssize_t] piece_spans  # the span of each piece
     cdef Py_ssize_t most_rows, most_entries
-    cdef cnp.ndarray order  # per span, its rows (counted from its first) in the order to take them
+    cdef cnp.ndarray offsets, order
+    cdef Py_ssize_t reordered  # rows
+    cdef bint used
 
     cdef int add(self, Span span) except -1
-    cdef void order_rows(self, const int64_t* ptr, Span span, bint reorders) noexcept
+    cdef const uint16_t* row_order(self) except? NULL
+    cdef void order_rows(self, const int64_t* ptr, Span span) noexcept
 
 
 cdef bint choose(str strategy, bint favoured) except -1
 cdef bint is_banded(pattern) except -1
-cdef Plan plan_rows(view, pattern)
+cdef Plan plan_rows(view, pattern, Py_ssize_t least_work=*)
 cdef Plan plan_entries(pattern)
+
+
+cdef inline Py_ssize_t nth_row(Span span, const uint16_t* order, Py_ssize_t i) noexcept nogil:
+    return span.row + (order[span.row + i] if order else i)
 
 
 cdef inline bint segments_rise(
     const int64_t* ptr, Py_ssize_t first, Py_ssize_t last, const Index* idx
 ) noexcept nogil:
     """Whether ``idx`` fails to rise only where one of these segments starts."""
-    cdef Py_ssize_t i, falls = 0
+    cdef Py_ssize_t i
+    cdef Index falls = 0
     for i in range(ptr[first] + 1, ptr[last]):
         falls += idx[i] <= idx[i - 1]
     for i in range(first + 1, last):

@@ -1,7 +1,6 @@
 """Cutting a pattern into tasks. The cuts ignore the thread count, so that results repeat."""
 
-from libc.stdint cimport uint16_t
-
+from spcore._kernels.memory cimport empty
 from spcore._kernels.strided cimport Indices, index_at, indices_of
 
 import numpy as np
@@ -13,7 +12,6 @@ cdef enum:
     TASKS_WANTED = 64
     LEAST_WORK = 768
     MOST_WORK = 16384
-    MOST_ROWS = 1024
     # Pieces cost a partial result each, so a row is split only into ones at least this long.
     LEAST_PIECE_BLOCKS = 128
     LEAST_PIECE_ELEMENTS = 4096
@@ -34,22 +32,24 @@ cdef class Plan:
 
     def __init__(
         self,
-        const int64_t[::1] ptr,
+        cnp.ndarray offsets,
         Py_ssize_t rows_per_matrix,
         Py_ssize_t height,
         Py_ssize_t width,
         bint pieces_are_free,
+        Py_ssize_t least_work=0,
     ):
-        cdef Py_ssize_t rows = ptr.shape[0] - 1, area = height * width
+        self.offsets = offsets
+        cdef const int64_t* ptr = <const int64_t*>offsets.data
+        cdef Py_ssize_t rows = offsets.shape[0] - 1, area = height * width
         cdef Py_ssize_t work = (ptr[rows] * area + rows * height) // TASKS_WANTED
         cdef Py_ssize_t limit = max(min(max(work, LEAST_WORK), MOST_WORK) // area, 1)
         cdef Py_ssize_t longest = limit
         if not pieces_are_free:
             longest = max(limit, LEAST_PIECE_BLOCKS, LEAST_PIECE_ELEMENTS // area)
+        limit = max(limit, least_work)
 
-        cdef Py_ssize_t row = 0, matrix, end, last, length, pieces, piece
-        cdef bint reorders = choose("reorder", LEAST_REORDERED < ptr[rows] < MOST_REORDERED)
-        self.order = np.empty(rows, np.uint16)
+        cdef Py_ssize_t row = 0, matrix, end, last, middle, length, pieces, piece
         while row < rows:
             matrix, end, length = row // rows_per_matrix, row + 1, ptr[row + 1] - ptr[row]
             if length > longest:
@@ -63,10 +63,13 @@ cdef class Plan:
                     ))
             else:
                 last = min((matrix + 1) * rows_per_matrix, row + MOST_ROWS // height)
-                while end < last and ptr[end + 1] - ptr[row] + (end - row) // width < limit:
-                    end += 1
+                while end < last:
+                    middle = (end + last) // 2
+                    if ptr[middle + 1] - ptr[row] + (middle - row) // width < limit:
+                        end = middle + 1
+                    else:
+                        last = middle
                 self.add(Span(matrix, row, end - row, ptr[row], ptr[end], -1))
-            self.order_rows(&ptr[0], self.spans.back(), reorders)
             row = end
 
     cdef int add(self, Span span) except -1:
@@ -77,19 +80,37 @@ cdef class Plan:
         self.most_entries = max(self.most_entries, span.stop - span.start)
         return 0
 
-    cdef void order_rows(self, const int64_t* ptr, Span span, bint reorders) noexcept:
-        """Rows of equal length in a run let the processor predict where each one ends."""
+    cdef const uint16_t* row_order(self) except? NULL:
+        """For each span, its rows in the order to take them, or NULL for their own.
+
+        Rows of equal length in a run let the processor predict where each one ends. That repays
+        the sorting only from the second use on.
+        """
+        cdef const int64_t* ptr = <const int64_t*>self.offsets.data
+        cdef Py_ssize_t rows = self.offsets.shape[0] - 1
+        cdef bint pays = self.used and LEAST_REORDERED < ptr[rows] < MOST_REORDERED
+        self.used = True
+        if not choose("reorder", pays):
+            return NULL
+        if self.order is None:
+            self.order = empty((rows,), np.uint16)
+            for span in self.spans:
+                self.order_rows(ptr, span)
+        return <const uint16_t*>self.order.data if 2 * self.reordered >= rows else NULL
+
+    cdef void order_rows(self, const int64_t* ptr, Span span) noexcept:
         cdef uint16_t* order = <uint16_t*>self.order.data + span.row
         cdef int[LENGTH_CLASSES + 1] starts
         cdef Py_ssize_t i, length, changes = 0
         ptr += span.row
         # Reading out of sequence has a cost too, which only short, uneven rows repay.
-        for i in range(1, span.rows if reorders else 0):
+        for i in range(1, span.rows):
             changes += ptr[i + 1] - ptr[i] != ptr[i] - ptr[i - 1]
         if ENTRIES_PER_MISS * changes <= span.stop - span.start + 4 * span.rows:
             for i in range(span.rows):
                 order[i] = <uint16_t>i
             return
+        self.reordered += span.rows
         for i in range(LENGTH_CLASSES + 1):
             starts[i] = 0
         for i in range(span.rows):
@@ -129,12 +150,13 @@ cdef bint is_banded(pattern) except -1:
     return plans.setdefault("banded", 4 * near > 3 * samples and storage.extent[1] > 8 * LOOK_BACK)
 
 
-cdef Plan plan_rows(view, pattern):
-    """The cached plan of a pattern's row view."""
-    plan = view.plans.get("rows")
+cdef Plan plan_rows(view, pattern, Py_ssize_t least_work=0):
+    """The cached plan of a pattern's row view, with spans of at least so much work."""
+    key = ("rows", least_work) if least_work else "rows"
+    plan = view.plans.get(key)
     if plan is None:
-        plan = Plan(view.ptr, pattern.form.grid[0], *pattern.blocksize, False)
-        view.plans["rows"] = plan
+        plan = Plan(view.ptr, pattern.form.grid[0], *pattern.blocksize, False, least_work)
+        view.plans[key] = plan
     return plan
 
 

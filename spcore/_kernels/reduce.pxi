@@ -138,14 +138,14 @@ def reduce(pattern, values, out, *, how, axis):
 
     storage = pattern.storage
     if axis is None:
-        fold_lines(&job, plan_entries(pattern), pattern.offsets, result)
+        fold_lines(&job, plan_entries(pattern), result)
     elif pattern.transposed != (axis == -2):
         accumulate_lines(&job, storage.minor, result)
     elif storage.ptr is None:
         accumulate_lines(&job, storage.major, result)
     else:
         plan = plan_rows(storage.by_major, pattern.T if axis == -2 else pattern)
-        fold_lines(&job, plan, storage.ptr, result)
+        fold_lines(&job, plan, result)
     if result is not out:
         out[...] = result
 
@@ -160,9 +160,9 @@ cdef char ordered_type(cnp.ndarray x) except 0:
     return b"f" if kind == FLOAT32 else b"d"
 
 
-cdef int fold_lines(Reduction* job, Plan plan, cnp.ndarray ptr, cnp.ndarray out) except -1:
+cdef int fold_lines(Reduction* job, Plan plan, cnp.ndarray out) except -1:
     cdef Py_ssize_t copies = cnp.PyArray_SIZE(out) // job.lines
-    job.ptr = <int64_t*>ptr.data
+    job.ptr = <int64_t*>plan.offsets.data
     job.spans, job.piece_spans = plan.spans.data(), plan.piece_spans.data()
     job.pieces = plan.piece_spans.size()
     cdef cnp.ndarray partials
@@ -256,6 +256,14 @@ cdef inline void fold_span(
     cdef Ordered total
     cdef Ordered* partials = <Ordered*>job.partials
     cdef const Ordered* block
+    if Ordered is not int64_t:
+        if (
+            how == SUM and job.height * width == 1 and span.piece < 0
+            and span.stop - span.start < SHORT_BELOW * span.rows
+            and span.stop + MOST_LANES <= job.entries
+        ):
+            sum_short_rows(job.ptr + span.row, span.rows, values, out + span.row)
+            return
     for row in range(span.row, span.row + span.rows):
         start, stop = max(job.ptr[row], span.start), min(job.ptr[row + 1], span.stop)
         for line in range(job.height):

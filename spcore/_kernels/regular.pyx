@@ -4,6 +4,7 @@ cimport numpy as cnp
 from libc.stdint cimport INT64_MAX, int32_t, int64_t
 from libc.string cimport memcpy, memset
 
+from spcore._kernels.memory cimport empty
 from spcore._kernels.plan cimport share_start
 from spcore._kernels.strided cimport (
     Index, Indices, Scratch, ceil_div, index_at, indices_of, make_scratch,
@@ -47,8 +48,8 @@ def tile(
     cdef Py_ssize_t strip
     for strip in range(job.strips):
         job.tile_ptr[strip + 1] += job.tile_ptr[strip]
-    tile_idx = np.empty(job.tile_ptr[job.strips], idx.dtype)
-    cdef cnp.ndarray places = np.empty((len(tile_idx), height, width), idx.dtype)
+    tile_idx = empty((job.tile_ptr[job.strips],), idx.dtype)
+    cdef cnp.ndarray places = empty((len(tile_idx), height, width), idx.dtype)
     job.tile_idx, job.places = indices_of(tile_idx), places.data
     parallel_for(tile_task, &job, job.shares, workers)
     return tile_ptr, tile_idx, places.ravel()
@@ -108,9 +109,9 @@ cdef inline void tile_strip(
 def untile(cnp.ndarray tile_ptr, cnp.ndarray tile_idx, Py_ssize_t height, Py_ssize_t width):
     cdef Tiling job
     job.strips, job.height, job.width = tile_ptr.shape[0] - 1, height, width
-    cdef cnp.ndarray ptr = np.empty(job.strips * height + 1, np.int64)
-    cdef cnp.ndarray places = np.empty(tile_idx.shape[0] * height, tile_idx.dtype)
-    cdef cnp.ndarray idx = np.empty(places.shape[0] * width, tile_idx.dtype)
+    cdef cnp.ndarray ptr = empty((job.strips * height + 1,), np.int64)
+    cdef cnp.ndarray places = empty((tile_idx.shape[0] * height,), tile_idx.dtype)
+    cdef cnp.ndarray idx = empty((places.shape[0] * width,), tile_idx.dtype)
     job.ptr, job.tile_ptr, job.places = <int64_t*>ptr.data, <int64_t*>tile_ptr.data, places.data
     job.idx, job.tile_idx = indices_of(idx), indices_of(tile_idx)
     job.shares, job.ptr[0] = 1 + (idx.shape[0] + ptr.shape[0]) // CHUNK, 0
@@ -158,13 +159,13 @@ cdef struct Banding:
 
 def bands(offsets, origins, Py_ssize_t segments, Py_ssize_t bound, dtype):
     cdef cnp.ndarray table = np.array([offsets, origins], np.int64)
-    cdef cnp.ndarray ptr = np.empty(segments + 1, np.int64)
+    cdef cnp.ndarray ptr = empty((segments + 1,), np.int64)
     cdef Banding job
     job.count, job.segments, job.bound = len(offsets), segments, bound
     job.offsets, job.origins = <int64_t*>table.data, <int64_t*>table.data + job.count
     job.ptr, job.chunk = <int64_t*>ptr.data, ceil_div(CHUNK, job.count + 1)
     cdef Py_ssize_t entries = entries_before(&job, segments)
-    idx, places = np.empty(entries, dtype), np.empty(entries, dtype)
+    idx, places = empty((entries,), dtype), empty((entries,), dtype)
     job.idx, job.places, job.ptr[0] = indices_of(idx), indices_of(places), 0
     parallel_for(band_task, &job, ceil_div(segments, job.chunk), workers_for(2.0 * entries))
     return ptr, idx, places

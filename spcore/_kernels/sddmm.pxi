@@ -1,6 +1,10 @@
 # Dense times dense at the entries of a pattern, in the order of the values, so in any layout.
 # Single entries and narrow blocks are dot products; wide blocks are tiles of outer products.
 
+cdef enum:
+    TILES_FROM_WIDTH = 6
+
+
 cdef struct Sddmm:
     Batch batch
     Panels left, right
@@ -40,8 +44,8 @@ def sddmm(
     cdef double products = <double>cnp.PyArray_SIZE(out) * job.depth
     cdef bint banded = job.height * job.width == 1 and is_banded(pattern)
     cdef double reuse = products / max(cnp.PyArray_SIZE(right), 1)
-    cdef bint tiles_pay = 2 * job.width * size > VECTOR_BYTES or job.depth <= 8 * job.width
-    job.as_tiles = job.depth == 0 or choose("tiles", job.width > 1 and tiles_pay)
+    cdef bint fills_lanes = 2 * job.width * size > VECTOR_BYTES or job.depth <= 8 * job.width
+    job.as_tiles = job.depth == 0 or choose("tiles", job.width >= TILES_FROM_WIDTH and fills_lanes)
     # The factor that follows the stored order is read in sequence, and gains nothing from packing.
     cdef bint by_columns = pattern.transposed
     left = describe_panels(
@@ -60,9 +64,13 @@ def sddmm(
 
     cdef int workers = workers_for(products * size / VECTOR_BYTES + 4.0 * cnp.PyArray_SIZE(out))
     cdef Py_ssize_t staged = plan.most_entries * job.height * job.width
-    scratch = make_scratch(
-        &job.scratch, workers, 0 if job.scaling.plain and kind < FLOAT16 else staged, dtype
+    cdef bint adds_directly = (
+        addend is not None and alpha == beta == 1 and job.addend.entry_stride == size
+        and job.height * job.width == 1 and not job.as_tiles
     )
+    if kind < FLOAT16 and (job.scaling.plain or adds_directly):
+        staged = 0
+    scratch = make_scratch(&job.scratch, workers, staged, dtype)
     parallel_for(sddmm_task, &job, job.batch.shared_count * job.span_count, workers)
     del scratch
 
@@ -91,6 +99,7 @@ cdef void sample_span(Sddmm* job, Py_ssize_t task, Number* scratch) noexcept nog
     out.data += span.start * job.out.entry_stride
     addend.data += span.start * job.addend.entry_stride
     cdef Number* products = scratch if scratch else <Number*>out.data
+    cdef const Number* direct_addend = <Number*>NULL if scratch else <Number*>addend.data
     cdef const Number* left = <Number*>first_panel(&job.left, &job.batch, shared, span.matrix)
     cdef const Number* right = <Number*>first_panel(&job.right, &job.batch, shared, span.matrix)
 
@@ -100,7 +109,7 @@ cdef void sample_span(Sddmm* job, Py_ssize_t task, Number* scratch) noexcept nog
         sample_tiles(job, span, left, right, products)
     else:
         right -= span.matrix * job.cols * job.right.step
-        sample_dots(job, span, left, right, products)
+        sample_dots(job, span, left, right, direct_addend, products)
 
     if not scratch:
         return
@@ -120,12 +129,13 @@ cdef void sample_tiles(
     Sddmm* job, Span span, const Number* left, const Number* right, Number* products
 ) noexcept nogil:
     """Each block is the product of a one-block row, whose values are rows of ``left``."""
-    cdef int64_t[2] one_block = [0, 1]
+    cdef int64_t[2] ptr = [0, 1]
+    cdef Place[2] places = [Place(0, 0), Place(0, 0)]
     cdef Rows rows
-    rows.ptr, rows.count = one_block, 1
-    rows.idx = rows.perm = Indices(NULL, False)
+    rows.ptr, rows.count = ptr, 1
+    rows.places = places
     rows.height, rows.width = job.height, job.depth
-    rows.entry_step, rows.row_step, rows.col_step = 0, job.left.step, 1
+    rows.row_step, rows.col_step = job.left.step, 1
     rows.x_step, rows.y_step = job.right.step, job.width
     cdef Py_ssize_t entry, col, part = even_width(job.width, sizeof(Number), TILE_VECTORS)
     for entry in range(span.start, span.stop):
@@ -133,13 +143,14 @@ cdef void sample_tiles(
         while col < job.width:
             rows.x = right + index_at(job.col, entry) * job.right.panel_step + col
             rows.y, rows.cols = products + col, min(part, job.width - col)
-            block_rows(&rows, left + index_at(job.row, entry) * job.height * job.left.step)
+            one_block(&rows, left + index_at(job.row, entry) * job.height * job.left.step)
             col += part
         products += job.height * job.width
 
 
 cdef void sample_dots(
-    Sddmm* job, Span span, const Number* left, const Number* right, Number* products
+    Sddmm* job, Span span, const Number* left, const Number* right, const Number* addend,
+    Number* products,
 ) noexcept nogil:
     cdef Dots dots = Dots(
         left, right, job.left.step, job.right.step, job.depth, job.prefetches, job.in_order
@@ -155,26 +166,60 @@ cdef void sample_dots(
     if major.wide:
         dot_rows(
             &dots, <int64_t*>major.data + span.start, <int64_t*>minor.data + span.start, count,
-            products,
+            addend, products,
         )
     else:
         dot_rows(
             &dots, <int32_t*>major.data + span.start, <int32_t*>minor.data + span.start, count,
-            products,
+            addend, products,
         )
 
 
 cdef void dots_of_blocks(Sddmm* job, Dots* dots, Span span, Number* products) noexcept nogil:
-    """List the coordinates of some elements at a time, as if they were single entries."""
-    cdef int64_t rows[RUN]
-    cdef int64_t cols[RUN]
-    cdef Py_ssize_t entry, i, j, row, col, count = 0
+    cdef int32_t narrow[2 * RUN]
+    cdef int64_t wide[2 * RUN]
+    if fills_registers(job.height, job.width, VECTOR_BYTES // sizeof(Number)):
+        if job.width == 2:
+            dots_by_tiles(2, job, dots[0], span, products)
+        else:
+            dots_by_tiles(4, job, dots[0], span, products)
+    elif (span.matrix + 1) * max(job.rows, job.cols) >> 31:
+        dots_by_lists(job, dots, span, &wide[0], &wide[RUN], products)
+    else:
+        dots_by_lists(job, dots, span, &narrow[0], &narrow[RUN], products)
+
+
+cdef void dots_by_lists(
+    const Sddmm* job, Dots* dots, Span span, Index* rows, Index* cols, Number* products
+) noexcept nogil:
+    """List the coordinates of up to ``RUN`` elements at a time, as if they were single entries."""
+    cdef Py_ssize_t entry, i, j, row, col, count = 0, height = job.height, width = job.width
     for entry in range(span.start, span.stop):
-        row, col = index_at(job.row, entry) * job.height, index_at(job.col, entry) * job.width
-        for i in range(row, row + job.height):
-            for j in range(col, col + job.width):
-                rows[count], cols[count], count = i, j, count + 1
+        row, col = index_at(job.row, entry) * height, index_at(job.col, entry) * width
+        for i in range(row, row + height):
+            for j in range(col, col + width):
+                rows[count], cols[count], count = <Index>i, <Index>j, count + 1
                 if count == RUN:
-                    dot_rows(dots, &rows[0], &cols[0], count, products)
+                    dot_rows(dots, rows, cols, count, <Number*>NULL, products)
                     products, count = products + count, 0
-    dot_rows(dots, &rows[0], &cols[0], count, products)
+    dot_rows(dots, rows, cols, count, <Number*>NULL, products)
+
+
+cdef inline bint fills_registers(
+    Py_ssize_t height, Py_ssize_t width, Py_ssize_t lanes
+) noexcept nogil:
+    """Whether a block is a whole number of registers, each of some of its narrow rows."""
+    return (width == 2 or width == 4) and width <= lanes and height * width % lanes == 0
+
+
+cdef inline void dots_by_tiles(
+    const int width, Sddmm* job, Dots dots, Span span, Number* products
+) noexcept nogil:
+    cdef Prefix tail
+    cdef Py_ssize_t vectors = set_tail(&tail, dots.depth * sizeof(Number))
+    cdef Py_ssize_t entry, tile, row, col, lanes = VECTOR_BYTES // sizeof(Number)
+    for entry in range(span.start, span.stop):
+        row, col = index_at(job.row, entry) * job.height, index_at(job.col, entry) * width
+        for tile in range(job.height * width // lanes):
+            dots_of_tile(width, &dots, row + tile * (lanes // width), col, vectors, tail, products)
+            products += lanes

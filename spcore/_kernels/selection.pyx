@@ -5,6 +5,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy, memset
 from libcpp.algorithm cimport lower_bound
 
+from spcore._kernels.memory cimport empty
 from spcore._kernels.plan cimport segments_rise
 from spcore._kernels.strided cimport Index, Indices, ceil_div, indices_of
 from spcore._kernels.task_runner cimport parallel_for, workers_for
@@ -84,7 +85,7 @@ def sift(
     cdef Py_ssize_t i, typical = 4 + idx.shape[0] // ptr.shape[0]
     cdef cnp.ndarray places = None
     if wanted is None:
-        places = vector(job.count, cnp.PyArray_TYPE(idx))
+        places = empty((job.count,), idx.descr)
         job.test, job.places = EVERY, places.data
     elif isinstance(wanted, range):
         describe_range(&job, wanted)
@@ -96,22 +97,18 @@ def sift(
     job.chunk = ceil_div(CHUNK, typical)
     cdef Py_ssize_t tasks = ceil_div(job.count, job.chunk)
     cdef int workers = workers_for(2.0 * job.count * typical)
-    cdef cnp.ndarray new_ptr = vector(job.count + 1, cnp.NPY_INT64)
+    cdef cnp.ndarray new_ptr = empty((job.count + 1,), ptr.descr)
     job.new_ptr = <int64_t*>new_ptr.data
     parallel_for(sift_task, &job, tasks, 1 if job.test == EVERY and tasks < 64 else workers)
     job.new_ptr[0] = 0
     for i in range(job.count):
         job.new_ptr[i + 1] += job.new_ptr[i]
-    cdef cnp.ndarray new_idx = vector(job.new_ptr[job.count], cnp.PyArray_TYPE(idx))
+    cdef cnp.ndarray new_idx = empty((job.new_ptr[job.count],), idx.descr)
     if places is None:
-        places = vector(job.new_ptr[job.count], cnp.PyArray_TYPE(idx))
+        places = empty((job.new_ptr[job.count],), idx.descr)
     job.new_idx, job.places = new_idx.data, places.data
     parallel_for(sift_task, &job, tasks, workers)
     return new_ptr, new_idx, places, not job.falls
-
-
-cdef cnp.ndarray vector(cnp.npy_intp length, int type_number):
-    return cnp.PyArray_EMPTY(1, &length, type_number, False)
 
 
 cdef int describe_range(Sifting* job, wanted) except -1:
@@ -323,7 +320,7 @@ cdef struct Finding:
 
 
 def find(cnp.ndarray ptr, cnp.ndarray idx, segments, wanted, bint ordered):
-    cdef cnp.ndarray places = vector(len(segments), cnp.PyArray_TYPE(idx))
+    cdef cnp.ndarray places = empty((len(segments),), idx.descr)
     cdef Py_ssize_t typical = 4 + idx.shape[0] // ptr.shape[0]
     cdef Finding job = Finding(
         <int64_t*>ptr.data, indices_of(idx), indices_of(places), series_of(segments),

@@ -10,7 +10,7 @@ cdef enum Spelling:
     # In 32 bits, for each stretch of rows that each shift the one before by one column: its
     # number of rows, their length, and the first row's offsets.
     SHIFTS
-    RUNS  # in 32 bits, row by row in the plan's order: a count, then each run's offset and length
+    RUNS  # in 32 bits, row by row: a count, then each run's offset and length
 
 
 # How the columns of one span are written.

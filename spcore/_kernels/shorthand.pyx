@@ -2,6 +2,7 @@
 
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t
 
+from spcore._kernels.memory cimport empty
 from spcore._kernels.plan cimport Plan, Span
 from spcore._kernels.strided cimport Index, Indices, indices_of
 from spcore._kernels.task_runner cimport parallel_for, workers_for
@@ -15,7 +16,6 @@ cdef struct Writing:
     const Span* spans
     Columns* columns
     const int64_t* ptr
-    const uint16_t* order
     Indices idx
     uint16_t* code
     int lanes
@@ -31,12 +31,11 @@ cdef Shorthand shorthand_of(view, plan, int lanes):
 
 cdef class Shorthand:
     def __init__(self, view, Plan plan, int lanes):
-        self.code = np.empty(len(view.idx), np.uint16)
+        self.code = empty((len(view.idx),), np.uint16)
         self.spans.resize(plan.spans.size())
         cdef Writing job = Writing(
             plan.spans.data(), self.spans.data(), <int64_t*>(<cnp.ndarray>view.ptr).data,
-            <uint16_t*>plan.order.data, indices_of(view.idx), <uint16_t*>self.code.data,
-            lanes,
+            indices_of(view.idx), <uint16_t*>self.code.data, lanes,
         )
         parallel_for(write_task, &job, plan.spans.size(), workers_for(3.0 * self.code.size))
 
@@ -110,9 +109,8 @@ cdef bint write_runs(
     Writing* job, Span span, const Index* idx, Index base, uint32_t* words, Py_ssize_t room
 ) noexcept nogil:
     """False if the runs do not fit in ``room`` words."""
-    cdef Py_ssize_t i, row, entry, stop, length, count_at, used = 0
-    for i in range(span.rows):
-        row = span.row + job.order[span.row + i]
+    cdef Py_ssize_t row, entry, stop, length, count_at, used = 0
+    for row in range(span.row, span.row + span.rows):
         entry, stop = max(job.ptr[row], span.start), min(job.ptr[row + 1], span.stop)
         count_at, used = used, used + 1
         while entry < stop and used < room:

@@ -56,7 +56,7 @@ def softmax(pattern, cnp.ndarray values, cnp.ndarray out, *, bint logarithm):
     describe_values(&job.out, &job.batch, out, entry_axes > 1)
     job.ptr, job.perm = <int64_t*>(<cnp.ndarray>view.ptr).data, indices_of(view.perm)
     job.spans, job.span_count = plan.spans.data(), plan.spans.size()
-    job.order, job.log = <uint16_t*>plan.order.data, logarithm
+    job.order, job.log = plan.row_order(), logarithm
     job.scratch = NULL
     job.height, job.width = pattern.blocksize
 
@@ -144,7 +144,7 @@ cdef void softmax_rows(Softmax* job, Span span, const Floating* x, Floating* y) 
     cdef Floating shift, factor
     cdef double total
     for i in range(span.rows):
-        row = span.row + job.order[span.row + i]
+        row = nth_row(span, job.order, i)
         start, length = job.ptr[row] * area, (job.ptr[row + 1] - job.ptr[row]) * job.width
         for line in range(job.height):
             shift = fold(LARGEST, x + start, length)
@@ -157,7 +157,7 @@ cdef void softmax_rows(Softmax* job, Span span, const Floating* x, Floating* y) 
         start = span.start * area
         exponentials(y + start, y + start, span.stop * area - start)
     for i in range(span.rows):
-        row = span.row + job.order[span.row + i]
+        row = nth_row(span, job.order, i)
         start, length = job.ptr[row] * area, (job.ptr[row + 1] - job.ptr[row]) * job.width
         for line in range(job.height):
             total = sum_of_exponentials(y + start, length, not job.log)

@@ -13,7 +13,7 @@ cdef struct RowWalk:
 
 cdef struct Spgemm:
     RowWalk outer, inner, full
-    Py_ssize_t rows, tasks
+    Py_ssize_t rows, tasks, prefetch_until
     Py_ssize_t height, depth, width  # blocks: height x depth times depth x width
     bint by_dots
     Kind kind
@@ -42,6 +42,7 @@ def spgemm(product, cnp.ndarray left, cnp.ndarray right, cnp.ndarray out):
     if job.by_dots:
         job.outer, job.full = job.full, job.outer
     job.rows = len(product.out.row_view.ptr) - 1
+    job.prefetch_until = rows_ahead_until(job.outer.ptr[job.rows], inner.slots)
     inner_rows, cols = inner.form.extent
 
     cdef double products = job.outer.ptr[job.rows] * (4.0 + inner.slots / max(inner_rows, 1))
@@ -102,37 +103,57 @@ cdef void spgemm_rows(Spgemm* job, Py_ssize_t task, Number* spread) noexcept nog
             spgemm_row(job, row, outer, inner, full, spread, <int32_t*>job.inner.idx.data)
 
 
-cdef inline void spgemm_row(
-    Spgemm* job, Py_ssize_t row, Number* outer, Number* inner, Number* full, Number* spread,
+cdef void spgemm_row(
+    const Spgemm* job, Py_ssize_t row, Number* outer, Number* inner, Number* full, Number* spread,
     Index* idx,
 ) noexcept nogil:
     cdef Indices outer_idx = job.outer.idx, outer_perm = job.outer.perm
     cdef Indices full_idx = job.full.idx, full_perm = job.full.perm
     cdef const int64_t* ptr = job.inner.ptr
-    cdef Py_ssize_t entry, i, k, final = job.outer.ptr[job.rows] - 1
+    cdef Py_ssize_t entry, i, k, until = job.prefetch_until
+    cdef Py_ssize_t start = job.full.ptr[row], stop = job.full.ptr[row + 1]
+    cdef bint by_dots = job.by_dots
     cdef Number value
-    if job.by_dots:
-        for i in range(job.full.ptr[row], job.full.ptr[row + 1]):
+    if by_dots:
+        for i in range(start, stop):
             spread[index_at(full_idx, i)] = full[index_at(full_perm, i)]
     for entry in range(job.outer.ptr[row], job.outer.ptr[row + 1]):
-        i = ptr[index_at(outer_idx, min(entry + ROWS_AHEAD, final))]
-        prefetch(idx + i)
-        prefetch(inner + i)
+        if entry < until:
+            i = ptr[index_at(outer_idx, entry + ROWS_AHEAD)]
+            prefetch(idx + i)
+            prefetch(inner + i)
         k = index_at(outer_idx, entry)
-        if job.by_dots:
+        if by_dots:
             value = 0
             for i in range(ptr[k], ptr[k + 1]):
                 value = value + times(spread[idx[i]], inner[i])
             outer[index_at(outer_perm, entry)] = value
         else:
             value = outer[index_at(outer_perm, entry)]
-            for i in range(ptr[k], ptr[k + 1]):
-                spread[idx[i]] = spread[idx[i]] + times(value, inner[i])
-    if not job.by_dots:
-        for i in range(job.full.ptr[row], job.full.ptr[row + 1]):
+            add_spread(spread, value, idx + ptr[k], inner + ptr[k], ptr[k + 1] - ptr[k])
+    if not by_dots:
+        for i in range(start, stop):
             k = index_at(full_idx, i)
             full[index_at(full_perm, i)] = spread[k]
             spread[k] = 0
+
+
+cdef inline void add_spread(
+    Number* spread, Number value, const Index* idx, const Number* terms, Py_ssize_t count
+) noexcept nogil:
+    """The columns differ, so the loads of several can go ahead of their stores."""
+    cdef Number sums[4]
+    cdef Py_ssize_t places[4]
+    cdef Py_ssize_t j, i = 0
+    while i + 4 <= count:
+        for j in range(4):
+            places[j] = idx[i + j]
+            sums[j] = spread[places[j]] + times(value, terms[i + j])
+        for j in range(4):
+            spread[places[j]] = sums[j]
+        i += 4
+    for j in range(i, count):
+        spread[idx[j]] = spread[idx[j]] + times(value, terms[j])
 
 
 cdef void spgemm_block_row(

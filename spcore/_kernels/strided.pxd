@@ -1,13 +1,11 @@
 cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t
 
+from spcore._kernels.memory cimport MAX_DIMS
+
 ctypedef fused Index:
     int32_t
     int64_t
-
-cdef enum:
-    MAX_DIMS = 64
-    CACHE_LINE = 64
 
 # How an element is stored. Kernels compute in the first five, and convert the rest.
 cdef enum Kind:
@@ -52,7 +50,6 @@ cdef struct Scratch:
     char* data
     Py_ssize_t step
 
-cpdef cnp.ndarray empty(shape, dtype)
 cdef cnp.ndarray make_scratch(Scratch* scratch, int workers, Py_ssize_t size, cnp.dtype dtype)
 cdef cnp.ndarray aligned(cnp.ndarray array)
 cdef Kind kind_of(cnp.ndarray array) noexcept

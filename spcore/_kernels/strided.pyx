@@ -1,28 +1,14 @@
 """NumPy arrays of any strides and batch axes, described so that kernels need no GIL."""
 
+from spcore._kernels.memory cimport CACHE_LINE, empty
+
 import numpy as np
 from ml_dtypes import bfloat16
 
 cnp.import_array()
 
-cdef enum:
-    # Below this size, aligning an array costs more than it gains.
-    ALIGN_FROM_BYTES = 8192
-
 cdef int BFLOAT16_NUMBER = np.dtype(bfloat16).num
 cdef tuple COMPUTE_DTYPES = tuple(map(np.dtype, ["f4", "f8", "c8", "c16", "u8"]))
-cdef object numpy_empty = np.empty
-
-
-cpdef cnp.ndarray empty(shape, dtype):
-    """An uninitialised array that starts on a cache line, unless it is small."""
-    cdef double size = (<cnp.dtype?>dtype).itemsize
-    for length in shape:
-        size *= <double>length
-    if not ALIGN_FROM_BYTES <= size < 2.0**50:  # NumPy has the right error for too large a size
-        return numpy_empty(shape, dtype)
-    cdef cnp.ndarray memory = numpy_empty(<Py_ssize_t>size + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -<size_t>cnp.PyArray_DATA(memory) % CACHE_LINE)
 
 
 cdef cnp.ndarray make_scratch(Scratch* scratch, int workers, Py_ssize_t size, cnp.dtype dtype):

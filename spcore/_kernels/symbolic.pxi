@@ -1,29 +1,32 @@
-# The pattern of a sparse product, in one pass over the factors.
+# The pattern of a sparse product, sorted and with no duplicates.
 #
 # Each row of the right factor is first packed into words of 32 columns. A row of the product is
 # the union of some of those in a bitmap, and reading the touched words in order gives it sorted.
-
-from libc.stdlib cimport free, realloc
-
+# Each worker drafts its rows in a list of limited length. Those that do not fit are only counted,
+# and are worked out again once the result has been allocated.
 
 cdef extern from * nogil:
     int lowest_set_bit "__builtin_ctzll"(uint64_t bits)
     int count_set_bits "__builtin_popcountll"(uint64_t bits)
 
+cdef extern from "vector.h" nogil:
+    uint64_t take_flags(uint8_t* flags)
+
 cdef extern from "<algorithm>" nogil:
     void sort_places "std::sort"(int32_t* start, int32_t* stop)
 
 cdef enum:
-    # Up to this many words are put in order by counting each one's rank, which has no branches.
-    RANKED_WORDS = 32
-    # Sorting a word costs about as much as scanning this many words of a summary.
-    SORTING_COST = 16
+    # Sorting a word costs about as much as scanning this many runs of 64 flags.
+    SORTING_COST = 8
     # Lists are written a few places past their end.
     LIST_SLACK = 64
     # Threads take tasks from each other, so small tasks even out what entries do not show.
     PRODUCT_TASK_ENTRIES = 1024
     PRODUCT_TASKS_PER_WORKER = 16
     ROWS_AHEAD = 4
+    WORD_BYTES = 9  # in a RowUnion
+    SAMPLE_EVERY = 61  # rows; a prime, so as not to fall in step with a mesh
+    MOST_DRAFTED = 1 << 25
 
 
 cdef struct ColumnWord:
@@ -31,34 +34,32 @@ cdef struct ColumnWord:
     uint32_t bits
 
 
-# A worker's own memory. The bitmap and the summary, which has a bit per word, are left zero.
+# A worker's own memory, with an item for each word. The bitmap and the flags are left zero.
 cdef struct RowUnion:
     uint32_t* bitmap
-    uint64_t* summary
+    uint8_t* flags
     int32_t* touched
-    int32_t* ordered
-    char* columns  # those of all its tasks, end to end
-    Py_ssize_t size, capacity
-    bint out_of_memory
-    char[128] padding  # against false sharing
 
 
-# Where a task's columns stand in its worker's list, and where in the result.
-cdef struct FoundColumns:
-    int64_t worker, start, size, target
+# Where a task's columns stand among the drafts, or -1, and where in the result.
+cdef struct Draft:
+    int64_t start, size, target
 
 
 cdef struct Symbolic:
     const int64_t* left_ptr
     const int64_t* right_ptr
     Indices left_idx, right_idx
-    Py_ssize_t rows, inner, tasks, index_size
+    Py_ssize_t rows, inner, tasks, prefetch_until
     ColumnWord* words  # a row's start where its entries do
     int64_t* word_stops
-    RowUnion* unions
-    FoundColumns* found
+    char* scratch
+    Py_ssize_t room  # the words in a worker's memory
     int64_t* ptr
-    char* idx
+    Indices idx, drafted
+    Draft* drafts
+    int64_t* drafted_sizes  # by worker
+    Py_ssize_t draft_room
 
 
 cdef Py_ssize_t product_tasks(const int64_t* ptr, Py_ssize_t rows, int workers) noexcept:
@@ -67,54 +68,50 @@ cdef Py_ssize_t product_tasks(const int64_t* ptr, Py_ssize_t rows, int workers) 
     return max((ptr[rows] + rows) // PRODUCT_TASK_ENTRIES, PRODUCT_TASKS_PER_WORKER * workers)
 
 
+cdef Py_ssize_t rows_ahead_until(Py_ssize_t outer_entries, Py_ssize_t inner_entries) except -1:
+    """The entry up to which to fetch rows of the inner factor ahead, if they are out of cache."""
+    return max(outer_entries - ROWS_AHEAD, 0) if choose("prefetch", inner_entries > 1 << 15) else 0
+
+
 def multiply_patterns(left, right, Py_ssize_t cols):
     cdef Symbolic job
     cdef cnp.ndarray left_ptr = left.ptr, right_ptr = right.ptr
     job.left_ptr, job.rows = <int64_t*>left_ptr.data, left_ptr.shape[0] - 1
     job.right_ptr, job.inner = <int64_t*>right_ptr.data, right_ptr.shape[0] - 1
     job.left_idx, job.right_idx = indices_of(left.idx), indices_of(right.idx)
-    job.index_size = right.idx.itemsize
     cdef Py_ssize_t right_entries = job.right_ptr[job.inner]
     cdef double row_length = <double>right_entries / max(job.inner, 1)
-    cdef int worker, workers = workers_for(job.left_ptr[job.rows] * (10 + 6 * row_length))
+    cdef double products = job.left_ptr[job.rows] * row_length
+    cdef int workers = workers_for(10.0 * job.left_ptr[job.rows] + 6 * products)
     job.tasks = product_tasks(job.left_ptr, job.rows, workers)
+    job.prefetch_until = rows_ahead_until(job.left_ptr[job.rows], right_entries)
     if cols >= 2**35:
         raise MemoryError(f"a product with {cols} columns in use is too large")
 
-    cdef Py_ssize_t room = (cols // 2048 + 1) * 64 + LIST_SLACK
-    cdef cnp.ndarray scratch = np.zeros((workers, 4, room), np.int32)
-    cdef cnp.ndarray unions = np.zeros(workers * sizeof(RowUnion), np.uint8)
-    cdef cnp.ndarray words = np.empty(right_entries + 1, np.int64)
-    cdef cnp.ndarray word_stops = np.empty(job.inner, np.int64)
-    cdef cnp.ndarray found = np.empty((job.tasks, 4), np.int64)
-    cdef cnp.ndarray idx, ptr = np.empty(job.rows + 1, np.int64)
-    job.unions, job.found = <RowUnion*>unions.data, <FoundColumns*>found.data
+    job.room = (cols // 2048 + 1) * 64 + LIST_SLACK
+    cdef cnp.ndarray scratch = np.zeros((workers, WORD_BYTES * job.room), np.uint8)
+    cdef cnp.ndarray words = empty((right_entries + 1,), np.int64)
+    cdef cnp.ndarray word_stops = empty((job.inner,), np.int64)
+    cdef cnp.ndarray ptr = empty((job.rows + 1,), np.int64)
     job.words, job.word_stops = <ColumnWord*>words.data, <int64_t*>word_stops.data
-    job.ptr = <int64_t*>ptr.data
-    job.ptr[0] = 0
-    cdef int32_t* own
-    for worker in range(workers):
-        own = <int32_t*>scratch.data + 4 * room * worker
-        job.unions[worker].bitmap = <uint32_t*>own
-        job.unions[worker].summary = <uint64_t*>(own + room)
-        job.unions[worker].touched, job.unions[worker].ordered = own + 2 * room, own + 3 * room
+    job.scratch, job.ptr = scratch.data, <int64_t*>ptr.data
+    parallel_for(pack_columns_task, &job, job.tasks, workers_for(3.0 * right_entries))
+
+    job.draft_room = min(3 * likely_entries(&job) // 2 + 4096, <Py_ssize_t>MOST_DRAFTED) // workers
+    if not choose("draft", True):
+        job.draft_room //= 4
+    drafted = empty((workers, job.draft_room), right.idx.dtype)
+    cdef cnp.ndarray drafts = empty((job.tasks, 3), np.int64), sizes = np.zeros(workers, np.int64)
+    job.drafted, job.drafts = indices_of(drafted), <Draft*>drafts.data
+    job.drafted_sizes = <int64_t*>sizes.data
+    parallel_for(draft_columns_task, &job, job.tasks, workers)
 
     cdef Py_ssize_t task, total = 0
-    try:
-        parallel_for(pack_columns_task, &job, job.tasks, workers_for(3.0 * right_entries))
-        parallel_for(unite_task, &job, job.tasks, workers)
-        for worker in range(workers):
-            if job.unions[worker].out_of_memory:
-                raise MemoryError("the pattern of the product does not fit in memory")
-        for task in range(job.tasks):
-            job.found[task].target = total
-            total += job.found[task].size
-        idx = np.empty(total, right.idx.dtype)
-        job.idx = idx.data
-        parallel_for(collect_columns_task, &job, job.tasks, workers_for(total / 2.0))
-    finally:
-        for worker in range(workers):
-            free(job.unions[worker].columns)
+    for task in range(job.tasks):
+        job.drafts[task].target, total = total, total + job.drafts[task].size
+    idx = empty((total,), right.idx.dtype)
+    job.idx, job.ptr[0] = indices_of(idx), 0
+    parallel_for(collect_columns_task, &job, job.tasks, workers)
     return ptr, idx
 
 
@@ -140,100 +137,152 @@ cdef void pack_columns_task(void* argument, Py_ssize_t task, int worker) noexcep
         job.word_stops[row] = last + 1
 
 
-cdef void unite_task(void* argument, Py_ssize_t task, int worker) noexcept nogil:
-    cdef Symbolic* job = <Symbolic*>argument
-    cdef RowUnion* own = &job.unions[worker]
-    cdef Py_ssize_t row, words, start = own.size
+cdef inline RowUnion row_union(const Symbolic* job, int worker) noexcept nogil:
+    cdef char* own = job.scratch + WORD_BYTES * job.room * worker
+    return RowUnion(<uint32_t*>own, <uint8_t*>(own + 4 * job.room), <int32_t*>(own + 5 * job.room))
+
+
+cdef inline const ColumnWord* words_at(
+    const Symbolic* job, Py_ssize_t entry, const ColumnWord** end
+) noexcept nogil:
+    """The words of the row that an entry of the left factor picks."""
+    cdef Py_ssize_t inner = index_at(job.left_idx, entry)
+    if entry < job.prefetch_until:
+        prefetch(job.words + job.right_ptr[index_at(job.left_idx, entry + ROWS_AHEAD)])
+    end[0] = job.words + job.word_stops[inner]
+    return job.words + job.right_ptr[inner]
+
+
+cdef Py_ssize_t likely_entries(const Symbolic* job) noexcept nogil:
+    """From a sample of the rows."""
+    cdef RowUnion own = row_union(job, 0)
+    cdef Py_ssize_t i, total = 0
+    for i in range(ceil_div(job.rows, SAMPLE_EVERY)):
+        total += count_columns(own, mark_columns(job, &own, i * SAMPLE_EVERY))
+    return total * min(job.rows, <Py_ssize_t>SAMPLE_EVERY)
+
+
+cdef void draft_columns_task(void* argument, Py_ssize_t task, int worker) noexcept nogil:
+    cdef Symbolic job = (<Symbolic*>argument)[0]
+    cdef RowUnion own = row_union(&job, worker)
+    cdef Py_ssize_t row, words, size = 0, room = job.draft_room - job.drafted_sizes[worker]
+    cdef Py_ssize_t start = worker * job.draft_room + job.drafted_sizes[worker]
     for row in range(
         share_start(job.left_ptr, job.rows, task, job.tasks),
         share_start(job.left_ptr, job.rows, task + 1, job.tasks),
     ):
-        words = mark_columns(job, own, row)
-        if not reserve_columns(own, 32 * words + LIST_SLACK, job.index_size):
-            return
-        order_words(own, words)
-        if job.index_size == 8:
-            list_columns(own, words, <int64_t*>own.columns)
+        words = mark_columns(&job, &own, row)
+        if start >= 0 and size + 32 * words + LIST_SLACK <= room:
+            size += list_columns(&own, words, job.drafted, start + size, True)
         else:
-            list_columns(own, words, <int32_t*>own.columns)
-        job.ptr[row + 1] = own.size - start
-    job.found[task] = FoundColumns(worker, start, own.size - start, 0)
+            start, size = -1, size + count_columns(own, words)
+        job.ptr[row + 1] = size
+    job.drafts[task] = Draft(start, size, 0)
+    if start >= 0:
+        job.drafted_sizes[worker] += size
 
 
-cdef inline Py_ssize_t mark_columns(Symbolic* job, RowUnion* own, Py_ssize_t row) noexcept nogil:
-    """Set the bits of a row of the product, and return how many words that touches."""
+cdef void collect_columns_task(void* argument, Py_ssize_t task, int worker) noexcept nogil:
+    cdef Symbolic job = (<Symbolic*>argument)[0]
+    cdef RowUnion own = row_union(&job, worker)
+    cdef Draft draft = job.drafts[task]
+    cdef Py_ssize_t row, place = draft.target, width = 8 if job.idx.wide else 4
+    cdef bint has_slack
+    if draft.start >= 0 and draft.size:
+        memcpy(
+            <char*>job.idx.data + draft.target * width,
+            <char*>job.drafted.data + draft.start * width, draft.size * width,
+        )
+    for row in range(
+        share_start(job.left_ptr, job.rows, task, job.tasks),
+        share_start(job.left_ptr, job.rows, task + 1, job.tasks),
+    ):
+        if draft.start < 0:
+            has_slack = job.ptr[row + 1] + 4 <= draft.size
+            place += list_columns(&own, mark_columns(&job, &own, row), job.idx, place, has_slack)
+        job.ptr[row + 1] += draft.target
+
+
+cdef Py_ssize_t mark_columns(
+    const Symbolic* job, const RowUnion* own, Py_ssize_t row
+) noexcept nogil:
+    """Set the bits of a row of the product, and list the words that this touches, in order."""
+    cdef const ColumnWord* word
+    cdef const ColumnWord* end
     cdef uint32_t* bitmap = own.bitmap
-    cdef int32_t* touched = own.touched
-    cdef const ColumnWord* words = job.words
-    cdef Indices idx = job.left_idx
-    cdef Py_ssize_t entry, inner, i, count = 0, final = job.left_ptr[job.rows] - 1
-    cdef ColumnWord word
-    cdef uint32_t before
+    cdef uint8_t* flags = own.flags
+    cdef Py_ssize_t entry, place, low = job.room, high = -1, visits = 0
     for entry in range(job.left_ptr[row], job.left_ptr[row + 1]):
-        prefetch(words + job.right_ptr[index_at(idx, min(entry + ROWS_AHEAD, final))])
-        inner = index_at(idx, entry)
-        for i in range(job.right_ptr[inner], job.word_stops[inner]):
-            word = words[i]
-            before = bitmap[word.place]
-            bitmap[word.place] = before | word.bits
-            touched[count] = word.place
-            count += before == 0
+        word = words_at(job, entry, &end)
+        visits += end - word
+        if word < end:
+            low, high = min(low, word.place), max(high, end[-1].place)
+        while word < end:
+            place = word.place
+            bitmap[place] |= word.bits
+            flags[place] = 0xFF
+            word += 1
+    cdef Py_ssize_t runs = (high >> 6) - (low >> 6)
+    if runs > SORTING_COST * visits:
+        return sort_touched(job, own[0], row)
+    cdef int32_t* touched = own.touched
+    cdef uint64_t bits
+    for place in range(low >> 6, (high >> 6) + 1):
+        bits = take_flags(own.flags + 64 * place)
+        if bits or 4 * runs < visits:
+            touched = list_bits(touched, 64 * place, bits, 4)
+    return touched - own.touched
+
+
+cdef Py_ssize_t sort_touched(const Symbolic* job, RowUnion own, Py_ssize_t row) noexcept nogil:
+    """For a few words that lie far apart, a second walk is shorter than a scan of the flags."""
+    cdef const ColumnWord* word
+    cdef const ColumnWord* end
+    cdef Py_ssize_t entry, count = 0
+    for entry in range(job.left_ptr[row], job.left_ptr[row + 1]):
+        word = words_at(job, entry, &end)
+        while word < end:
+            own.touched[count] = word.place
+            count += own.flags[word.place] & 1
+            own.flags[word.place] = 0
+            word += 1
+    sort_places(own.touched, own.touched + count)
     return count
 
 
-cdef inline bint reserve_columns(RowUnion* own, Py_ssize_t more, Py_ssize_t size) noexcept nogil:
-    cdef void* grown
-    if own.size + more > own.capacity and not own.out_of_memory:
-        own.capacity = max(2 * (own.size + more), 16384)
-        grown = realloc(own.columns, own.capacity * size)
-        own.out_of_memory = not grown
-        if grown:
-            own.columns = <char*>grown
-    return not own.out_of_memory
+cdef inline Py_ssize_t count_columns(RowUnion own, Py_ssize_t words) noexcept nogil:
+    """The number of columns in the marked row, which is then forgotten."""
+    cdef Py_ssize_t i, count = 0
+    for i in range(words):
+        count += count_set_bits(own.bitmap[own.touched[i]])
+        own.bitmap[own.touched[i]] = 0
+    return count
 
 
-cdef inline void order_words(RowUnion* own, Py_ssize_t count) noexcept nogil:
-    cdef int32_t* touched = own.touched
-    cdef int32_t* ordered = own.ordered
-    cdef uint64_t* summary = own.summary
-    cdef int32_t[RANKED_WORDS] ranks
-    cdef Py_ssize_t i, j
-    if count <= RANKED_WORDS:
-        for j in range(RANKED_WORDS):
-            ranks[j] = 0
-        for i in range(count):
-            for j in range(RANKED_WORDS):
-                ranks[j] += touched[j] > touched[i]
-        for i in range(count):
-            ordered[ranks[i]] = touched[i]
-        return
-
-    cdef int32_t low = touched[0], high = touched[0]
-    for i in range(count):
-        low, high = min(low, touched[i]), max(high, touched[i])
-    if (high - low) >> 6 > SORTING_COST * count:
-        memcpy(ordered, touched, count * sizeof(int32_t))
-        sort_places(ordered, ordered + count)
-        return
-    for i in range(count):
-        summary[touched[i] >> 6] |= <uint64_t>1 << (touched[i] & 63)
-    cdef bint mostly_empty = (high - low) >> 6 > 4 * count
-    for i in range(low >> 6, (high >> 6) + 1):
-        if mostly_empty and not summary[i]:
-            continue
-        ordered = list_bits(ordered, 64 * i, summary[i], 4)
-        summary[i] = 0
+cdef Py_ssize_t list_columns(
+    const RowUnion* own, Py_ssize_t words, Indices target, Py_ssize_t start, bint has_slack
+) noexcept nogil:
+    """Write the columns of the marked row from ``start`` on, and return their number."""
+    if target.wide:
+        return list_words(own[0], words, <int64_t*>target.data + start, has_slack)
+    return list_words(own[0], words, <int32_t*>target.data + start, has_slack)
 
 
-cdef inline void list_columns(RowUnion* own, Py_ssize_t count, Index* columns) noexcept nogil:
-    cdef Index* end = columns + own.size
-    cdef uint32_t* bitmap = own.bitmap
+cdef inline Py_ssize_t list_words(
+    RowUnion own, Py_ssize_t words, Index* columns, bint has_slack
+) noexcept nogil:
+    cdef Index* end = columns
     cdef Py_ssize_t i, place
-    for i in range(count):
-        place = own.ordered[i]
-        end = list_bits(end, 32 * place, bitmap[place], 2)
-        bitmap[place] = 0
-    own.size = end - columns
+    cdef uint32_t bits
+    for i in range(words):
+        place = own.touched[i]
+        bits, own.bitmap[place] = own.bitmap[place], 0
+        if has_slack:
+            end = list_bits(end, 32 * place, bits, 2)
+            continue
+        while bits:
+            end[0], end, bits = <Index>(32 * place + lowest_set_bit(bits)), end + 1, bits & bits - 1
+    return end - columns
 
 
 cdef inline Index* list_bits(
@@ -252,20 +301,3 @@ cdef inline Index* list_bits(
             bits &= bits - 1
         target += 4
     return end
-
-
-cdef void collect_columns_task(void* argument, Py_ssize_t task, int worker) noexcept nogil:
-    cdef Symbolic* job = <Symbolic*>argument
-    cdef FoundColumns found = job.found[task]
-    cdef Py_ssize_t row, size = job.index_size
-    if found.size:
-        memcpy(
-            job.idx + found.target * size,
-            job.unions[found.worker].columns + found.start * size,
-            found.size * size,
-        )
-    for row in range(
-        share_start(job.left_ptr, job.rows, task, job.tasks),
-        share_start(job.left_ptr, job.rows, task + 1, job.tasks),
-    ):
-        job.ptr[row + 1] += found.target

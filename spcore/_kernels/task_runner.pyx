@@ -28,7 +28,7 @@ cdef extern from "<pthread.h>" nogil:
 
 cdef extern from * nogil:
     """
-    static thread_local int openmp_threads = 0;
+    static thread_local int openmp_threads = 0, openmp_depth = 0;
     #ifdef __x86_64__
     #define relax() __builtin_ia32_pause()
     #elif defined(__aarch64__)
@@ -37,7 +37,7 @@ cdef extern from * nogil:
     #define relax() ((void)0)
     #endif
     """
-    int openmp_threads
+    int openmp_threads, openmp_depth
     void relax()
 
 cpdef enum:
@@ -97,14 +97,25 @@ def set_thread_limit(int threads):
     thread_limit = max(1, min(threads, MAX_THREADS))
 
 
-def use_openmp(int threads):
-    """Run this thread's kernels on a loaded OpenMP runtime's team of ``threads``; 0 to stop."""
-    global openmp_threads, openmp_parallel, openmp_thread_number
-    if threads and not openmp_parallel:
+cdef void enter_openmp(int threads) noexcept:
+    global openmp_threads, openmp_depth, openmp_parallel, openmp_thread_number
+    if not openmp_parallel:
         # The runtimes of GCC, LLVM and Intel all have these entries.
         openmp_thread_number = <OpenmpThreadNumber>dlsym(RTLD_DEFAULT, "omp_get_thread_num")
         openmp_parallel = <OpenmpParallel>dlsym(RTLD_DEFAULT, "GOMP_parallel")
     openmp_threads = threads
+    openmp_depth += 1
+
+
+cdef void leave_openmp() noexcept:
+    global openmp_depth
+    openmp_depth -= 1
+
+
+cdef void prefer_own_threads() noexcept:
+    global openmp_threads
+    if not openmp_depth:
+        openmp_threads = 0
 
 
 cdef int workers_for(double cycles) noexcept:

@@ -32,6 +32,30 @@ template <class T> CYTHON_INLINE std::complex<T> times(std::complex<T> a, std::c
 
 template <class T> CYTHON_INLINE bool is_nan(T a) { return a != a; }
 
+// Make streamed stores visible to other threads.
+CYTHON_INLINE void finish_streams() {
+#if VECTOR_BYTES > 16
+  _mm_sfence();
+#endif
+}
+
+// A bit for each of 64 flags that are 0 or 0xFF, which are then cleared.
+CYTHON_INLINE uint64_t take_flags(uint8_t* flags) {
+  uint64_t bits = 0;
+#if VECTOR_BYTES > 16
+  for (int i = 0; i < 64; i += 32)
+    bits |= uint64_t(uint32_t(_mm256_movemask_epi8(_mm256_loadu_si256((__m256i*)(flags + i))))) << i;
+#else
+  for (int i = 0; i < 64; i += 8) {
+    uint8_t byte = 0;
+    for (int j = 0; j < 8; j++) byte |= flags[i + j] & 1 << j;
+    bits |= uint64_t(byte) << i;
+  }
+#endif
+  std::memset(flags, 0, 64);
+  return bits;
+}
+
 // The first `bytes` of a register, a multiple of 4.
 struct Prefix {
   int bytes;
@@ -63,6 +87,16 @@ struct Prefix {
 #endif
 };
 
+// For each word of 4 bytes in a register, the word of another that it is to take.
+struct Shuffle {
+  typedef int32_t Words __attribute__((vector_size(VECTOR_BYTES)));
+  Words from;
+  CYTHON_INLINE void clear() { from = Words{}; }
+  CYTHON_INLINE void set(int lane, int source, int size) {
+    for (int i = 0; i < size / 4; i++) from[lane * (size / 4) + i] = source * (size / 4) + i;
+  }
+};
+
 template <class T> struct vec {
   using Real = typename real_of<T>::type;
   typedef Real Raw __attribute__((vector_size(VECTOR_BYTES)));
@@ -80,7 +114,32 @@ template <class T> struct vec {
     gather((const Real*)base, at, Places{});
   }
 
-  CYTHON_INLINE void keep_first(int count) { keep_first(count, Places{}); }
+  CYTHON_INLINE void shuffle(const vec& x, const Shuffle& how) {
+#ifdef __clang__
+    v = (Raw)__builtin_shufflevector((Shuffle::Words)x.v, how.from);
+#else
+    v = (Raw)__builtin_shuffle((Shuffle::Words)x.v, how.from);
+#endif
+  }
+
+  // Zero all lanes from `count` on, which is at most `lanes`.
+  CYTHON_INLINE void keep_first(size_t count) {
+    typedef int32_t Mask __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
+    alignas(128) static constexpr int32_t window[32] = {-1, -1, -1, -1, -1, -1, -1, -1,
+                                                        -1, -1, -1, -1, -1, -1, -1, -1};
+    v = (Raw)((Mask)v & *(const Mask*)((const char*)(window + 16) - count * sizeof(T)));
+  }
+
+  // A store to an aligned place that goes around the caches, so that it need not be read first.
+  CYTHON_INLINE void stream(T* p) const {
+#if VECTOR_BYTES == 64
+    _mm512_stream_ps((float*)p, (__m512)v);
+#elif VECTOR_BYTES == 32
+    _mm256_stream_ps((float*)p, (__m256)v);
+#else
+    store(p);
+#endif
+  }
 
   // These touch no memory past the prefix; the other lanes load as zeros.
   CYTHON_INLINE void load_first(const T* p, const Prefix& prefix) { v = (Raw)prefix.load(p); }
@@ -187,10 +246,6 @@ template <class T> struct vec {
     return i % 2 ? pair >> 16 : pair & 0xFFFF;
   }
 #endif
-  template <size_t... i> CYTHON_INLINE void keep_first(int count, std::index_sequence<i...>) {
-    using Integers = decltype(v < v);
-    v = (Raw)((Integers)v & (Integers{i / parts...} < count));
-  }
 
   // Place i takes place i ^ bit of a; or place i of b where i has that bit, and else of a.
   template <int bit> static CYTHON_INLINE Raw swap(Raw a) { return mix<bit, 0>(a, a, Places{}); }

@@ -1,6 +1,9 @@
 # Rows of single entries times a vector, in each spelling of their columns. Both the vector and
 # the result are contiguous.
 
+cdef enum:
+    SHORT_ROWS_AT_ONCE = 128  # so that their products stay in the nearest cache
+
 ctypedef fused Column:
     uint16_t
     int32_t
@@ -27,9 +30,36 @@ cdef void entries_times_vector(
     cdef const int64_t* ptr = rows.ptr
     cdef Number* y = <Number*>rows.y
     cdef Py_ssize_t i, row
-    for i in range(rows.count):
-        row = rows.order[i]
+    if ptr[rows.count] - ptr[0] < SHORT_BELOW * rows.count:
+        for i in range(ceil_div(rows.count, SHORT_ROWS_AT_ONCE)):
+            row = i * SHORT_ROWS_AT_ONCE
+            short_rows_times_vector(
+                ptr + row, min(rows.count - row, <Py_ssize_t>SHORT_ROWS_AT_ONCE), values, idx, x,
+                <Number*>rows.products, y + row,
+            )
+        return
+    for row in range(rows.count):
         y[row] = row_times_vector(values + ptr[row], idx + ptr[row], ptr[row + 1] - ptr[row], x)
+
+
+cdef inline void short_rows_times_vector(
+    const int64_t* ptr, Py_ssize_t count, const Number* values, const Column* idx, const Number* x,
+    Number* products, Number* y,
+) noexcept nogil:
+    """All the products and then each row's sum, so that few branches hang on a row's length."""
+    cdef vec[Number] part, x_part, result
+    cdef Py_ssize_t i, lanes = VECTOR_BYTES // sizeof(Number), entry = ptr[0], stop = ptr[count]
+    products -= entry
+    while entry + lanes <= stop:
+        part.load(values + entry)
+        x_part.gather(x, idx + entry)
+        result.zero()
+        result.add_product(part, x_part)
+        result.store(products + entry)
+        entry += lanes
+    for i in range(entry, stop):
+        products[i] = times(values[i], x[idx[i]])
+    sum_short_rows(ptr, count, products, y)
 
 
 cdef inline Number row_times_vector(
@@ -113,8 +143,7 @@ cdef void runs_times_vector(
     cdef Py_ssize_t i, row
     for i in range(VECTOR_BYTES // sizeof(Number) + 1):
         prefixes[i].set(i * sizeof(Number))
-    for i in range(rows.count):
-        row = rows.order[i]
+    for row in range(rows.count):
         value, end, code = values + rows.ptr[row], code + 1 + code[0], code + 1
         even.zero()
         odd.zero()

@@ -7,8 +7,9 @@ from libc.stdint cimport INT64_MAX, INT64_MIN, UINT64_MAX
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
+from spcore._kernels.memory cimport CACHE_LINE, MAX_DIMS, empty, view_of
 from spcore._kernels.plan cimport (
-    Plan, Span, choose, is_banded, plan_entries, plan_rows, share_start,
+    MOST_ROWS, Plan, Span, choose, is_banded, nth_row, plan_entries, plan_rows, share_start,
 )
 from spcore._kernels.shorthand cimport *
 from spcore._kernels.strided cimport *
@@ -32,18 +33,25 @@ cdef extern from "vector.h" nogil:
 
     T times[T](T a, T b)
     bint is_nan[T](T a)
+    void finish_streams()
     void prefetch "__builtin_prefetch"(const void* address)
 
     cdef cppclass Prefix:
         void set(int size)
 
+    cdef cppclass Shuffle:
+        void clear()
+        void set(int lane, int source, int size)
+
     cdef cppclass vec[T]:
         void zero()
         void load(const T* source)
         void load_first(const T* source, Prefix& prefix)
-        void keep_first(int count)
+        void keep_first(size_t count)
         void gather(const T* base, ...)
+        void shuffle(vec[T]& x, Shuffle& how)
         void store(T* target)
+        void stream(T* target)
         void store_first(T* target, Prefix& prefix)
         void add(vec[T]& x)
         void add_scaled(T a, vec[T]& x)
@@ -60,9 +68,13 @@ cdef extern from "vector.h" nogil:
 
 include "transfer.pxi"
 include "panels.pxi"
+include "rows.pxi"
 include "scalar_rows.pxi"
+include "short_rows.pxi"
 include "vector_rows.pxi"
 include "block_rows.pxi"
+include "small_blocks.pxi"
+include "spmm_tasks.pxi"
 include "spmm.pxi"
 include "scatter_product.pxi"
 include "dots.pxi"

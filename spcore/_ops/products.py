@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from spcore._array import SparseArray
+from spcore._array import SparseArray, unchecked
 from spcore._dense import (
     Array,
     Scalar,
@@ -21,6 +21,7 @@ from spcore._operation import operation, order_blind_operation
 from spcore._ops.arguments import as_matrix, is_distributed, require_sparse
 from spcore._ops.layouts import merge, merged, ready_to_broadcast, stretch
 from spcore._ops.output import can_write_directly, check_out
+from spcore._ops.plain_product import plain_product
 from spcore._ops.sparse_product import sparse_product
 from spcore._primitives.products import sddmm, spmm, spmv
 
@@ -41,6 +42,10 @@ def matmul(a: Any, b: Any, *, out: Array = None) -> Any:
     array or SparseArray
         In the operands' library. It is sparse, in the layout of ``a``, if both operands are.
     """
+    if out is None and type(a) is SparseArray:
+        result = plain_product(a._pattern, a._values, b)
+        if result is not None:
+            return result
     if isinstance(b, SparseArray) and isinstance(a, SparseArray):
         if out is not None:
             raise TypeError("out must be None, since the product of two sparse arrays is sparse")
@@ -115,7 +120,7 @@ def sampled_addmm(
     if alpha == 0:
         shape = sddmm.shape(pattern, mat1, mat2, addend)
         return SparseArray(pattern, _scaled(addend, beta, left, shape))
-    return SparseArray(pattern, sddmm(pattern, left, right, addend, alpha=alpha, beta=beta))
+    return unchecked(pattern, sddmm(pattern, left, right, addend, alpha=alpha, beta=beta))
 
 
 def _sparse_first(a: Any, b: Any) -> tuple[SparseArray, Array, bool]:

@@ -15,6 +15,8 @@ from spcore._pattern.structure import from_sorted
 
 def as_indices(obj: Any, name: str) -> Array:
     """``obj`` as an array of integers with at least one dimension."""
+    if type(obj) is np.ndarray and obj.ndim and obj.dtype.kind in "iu":
+        return obj
     indices = untracked(as_dense(obj, name))
     if indices.size and indices.dtype.kind not in "iu":
         raise TypeError(f"{name} has dtype {indices.dtype}, but must hold integers")
@@ -86,22 +88,21 @@ def _compressed(form: Form, backend: Backend, indptr: Array, indices: Array) -> 
             f"indptr has shape {indptr.shape}, but the array has {_count(form, major_axis)}, "
             f"so it must have shape {expected}"
         )
-    ptr = _offsets(backend, indptr, "indptr").reshape(form.matrices, expected[-1])
-    counts = ptr[:, -1]
+    ptr, offsets = _offsets(backend, indptr, "indptr"), None
+    ends = ptr[..., -1]
     if indices.ndim > 1 and indices.shape[:-1] != form.own:
         raise ValueError(f"indices has shape {indices.shape}, but indptr has shape {expected}")
     # A float sum cannot wrap around, and is exact for as many entries as memory can hold.
-    if counts.sum(dtype="float64") != indices.size or (
-        indices.ndim > 1 and (counts != indices.shape[-1]).any()
-    ):
-        ends = counts[0] if form.matrices == 1 else counts
+    total = ends.sum(dtype="float64") if form.own else int(ends)
+    if total != indices.size or (indices.ndim > 1 and (ends != indices.shape[-1]).any()):
         raise ValueError(f"indptr ends at {ends}, but indices has {indices.shape[-1]} entries")
-    offsets = backend.xp.zeros(form.matrices + 1, "int64")
-    offsets[1:] = counts.cumsum()
-    if form.matrices != 1:
-        ptr = backend.xp.concatenate([offsets[:1], (ptr[:, 1:] + offsets[:-1, None]).ravel()])
+    if form.own:
+        offsets = backend.xp.zeros(form.matrices + 1, "int64")
+        offsets[1:] = ends.cumsum()
+        later = ptr.reshape(form.matrices, expected[-1])[:, 1:] + offsets[:-1, None]
+        ptr = backend.xp.concatenate([offsets[:1], later.ravel()])
     idx = _folded(form, backend, indices, "indices", minor_axis, offsets)
-    return Pattern.compressed(form, ptr.ravel(), idx)
+    return Pattern.compressed(form, ptr, idx)
 
 
 def _listed(
@@ -138,7 +139,7 @@ def _offsets(backend: Backend, source: Array, name: str) -> Array:
 
 
 def _folded(
-    form: Form, backend: Backend, source: Array, name: str, axis: int, offsets: Array
+    form: Form, backend: Backend, source: Array, name: str, axis: int, offsets: Array | None
 ) -> Array:
     """A copy of coordinates along ``axis``, checked and moved to each matrix's place."""
     size, dtype = form.grid[axis], index_dtype(*form.extent, source.size)

@@ -290,6 +290,12 @@ class Pattern:
         minor, major = (to_device(x, device) for x in (storage.minor, getattr(storage, name)))
         return Pattern(self.form, Storage(storage.extent, minor, **{name: major}), self.transposed)
 
+    def _without_empty_rows(self) -> tuple[Array, Pattern]:
+        """For kernels, which lie below the structure work and so cannot import it."""
+        from spcore._pattern.structure import without_empty_rows
+
+        return without_empty_rows(self)
+
     def _unfold(self, folded: Array, size: int) -> Array:
         with self.backend.current():
             return _protected(folded % size if self.form.matrices > 1 and size else folded)

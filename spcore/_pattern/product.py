@@ -84,14 +84,14 @@ def _symbolic(left: Pattern, right: Pattern, form: Form) -> Pattern:
 def _require_room(left: View, right: View) -> None:
     """Raise now if long rows of ``right`` make the product too large, as a graph's hubs do.
 
-    The kernel grows its result bit by bit, so the system would sooner kill it than refuse.
+    The kernel would find that out only after counting the entries, which may take minutes.
     """
     lengths = right.ptr[1:] - right.ptr[:-1]
     if len(left.idx) * int(lengths.max()) > _SURELY_FITS:
         starts = left.ptr[:-1][left.ptr[:-1] < left.ptr[1:]]
         least = int(np.maximum.reduceat(lengths.take(left.idx), starts).sum())
         try:
-            np.empty((2 * least,), right.idx.dtype)  # the kernel holds the indices twice
+            np.empty((2 * least,), right.idx.dtype)  # the indices and the values
         except MemoryError:
             raise MemoryError(f"the product would have at least {least:,} entries") from None
 

@@ -1,8 +1,13 @@
 """The call of a primitive, compiled because it is on the path of even the smallest product."""
 
-from numpy import ndarray
+cimport numpy as cnp
+
+from spcore._kernels.memory cimport snapshot
+from spcore._kernels.task_runner cimport prefer_own_threads
 
 from spcore._dense import is_tensor, torch_support
+
+cnp.import_array()
 
 
 cdef class Dispatcher:
@@ -11,8 +16,10 @@ cdef class Dispatcher:
     def __call__(self, *arguments, **options):
         """``(structure, *operands, out=None, **options)``. ``out`` is not for tensors."""
         structure, first, out = arguments[0], arguments[1], options.pop("out", None)
-        if type(first) is not ndarray and is_tensor(first):
+        if type(first) is not cnp.ndarray and is_tensor(first):
             return torch_support().apply(self, structure, arguments[1:], options)
+        prefer_own_threads()
+        arguments = tuple([snapshot(x) if type(x) is cnp.ndarray else x for x in arguments])
         shape = self.shape(*arguments, **options)
         backend = structure.backend
         if out is None:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import threading
+import weakref
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +13,9 @@ from numpy.linalg import LinAlgError
 if TYPE_CHECKING:
     from spcore._dense import Array
     from spcore._pattern import Pattern
+
+# With fewer entries, factoring is over before anyone could press Ctrl-C.
+_INTERRUPTIBLE_FROM = 20_000
 
 
 class Factors:
@@ -22,12 +28,44 @@ class Factors:
         """The factors of a SciPy matrix. Under ``vmap``, one key meets different values."""
         known = self._known.get(key)
         if known is None or not np.array_equal(known[0], matrix.data):
-            known = self._known[key] = matrix.data, _factor(matrix)
+            factor = _factor if matrix.nnz < _INTERRUPTIBLE_FROM else _FactoredAside
+            known = self._known[key] = matrix.data, factor(matrix)
         return known[1]
 
     def __reduce__(self) -> tuple[Any, ...]:
         # In a graph they would outlive the call, so there each solve factors for itself.
         return type(None), ()
+
+
+class _FactoredAside:
+    """SuperLU is deaf to Ctrl-C, so it works in a thread for which the caller can stop waiting.
+
+    SciPy frees factors only in the thread that made them, so that stays until they are unused.
+    """
+
+    def __init__(self, matrix: Any) -> None:
+        self._held: list[Any] = []
+        done: Future[None] = Future()
+        in_use = threading.Lock()
+        in_use.acquire()
+        weakref.finalize(self, in_use.release)
+        arguments = matrix, self._held, done, in_use
+        threading.Thread(target=self._hold, args=arguments, daemon=True).start()
+        done.result()
+
+    @staticmethod
+    def _hold(matrix: Any, held: list[Any], done: Future[None], in_use: threading.Lock) -> None:
+        try:
+            held.append(_factor(matrix))
+            done.set_result(None)
+        except Exception as error:
+            done.set_exception(error)
+        else:
+            with in_use:
+                held.clear()
+
+    def solve(self, b: np.ndarray, how: str) -> np.ndarray:
+        return self._held[0].solve(b, how)
 
 
 def _factor(matrix: Any) -> Any:

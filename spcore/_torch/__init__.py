@@ -16,9 +16,19 @@ from spcore._ops.products import matmul
 from spcore._primitives.base import PRIMITIVES
 from spcore._torch import library, pytree, rules, tracing  # noqa: F401  (they register things)
 from spcore._torch.autograd import apply
+from spcore._torch.host import if_unwatched
 from spcore._torch.tensors import already_agree, as_dtype, check_dense, unify, untracked
 
-__all__ = ["already_agree", "apply", "as_dtype", "check_dense", "from_sparse", "unify", "untracked"]
+__all__ = [
+    "already_agree",
+    "apply",
+    "as_dtype",
+    "check_dense",
+    "from_sparse",
+    "if_unwatched",
+    "unify",
+    "untracked",
+]
 
 
 def from_sparse(tensor: torch.Tensor) -> SparseArray | None:

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active as transforms_are_active
 from torch._C._functorch import unwrap_if_dead
 from torch.autograd import forward_ad
 
 from spcore._dense import Shape
 from spcore._pattern import Pattern
 from spcore._primitives.base import Primitive
+from spcore._torch.host import is_recorded, is_transformed
 from spcore._torch.library import evaluate
 
 Wanted: TypeAlias = Sequence[bool]
@@ -94,12 +94,10 @@ def apply(
     primitive: Primitive, structure: Any, operands: tuple[Any, ...], options: dict[str, Any]
 ) -> Tensor:
     """The result of a primitive on tensors, by the shortest way that the active modes allow."""
-    if forward_ad._current_level >= 0 or transforms_are_active():
+    if is_transformed():
         return Transformed.apply(Call(primitive, structure, options), *operands)
-    if torch.is_grad_enabled():
-        for x in operands:
-            if x is not None and x.requires_grad:
-                return _differentiate(Call(primitive, structure, options), *map(_alive, operands))
+    if is_recorded(operands):
+        return _differentiate(Call(primitive, structure, options), *map(_alive, operands))
     return evaluate(primitive, structure, operands, options)
 
 

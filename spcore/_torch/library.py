@@ -9,29 +9,29 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
-from torch._C import _has_storage, _is_tracing, _len_torch_dispatch_stack
+from torch._C import _has_storage
 from torch._guards import active_fake_mode
 from torch._subclasses.fake_tensor import is_fake
-from torch.utils.dlpack import to_dlpack
 
 from spcore._dense import Shape
-from spcore._kernels.dlpack import host_views
 from spcore._pattern.storage import TracedStorage
 from spcore._primitives.base import Primitive
 from spcore._torch.handles import handle_of, structure_of
-from spcore._torch.tensors import empty_result, run_kernel, run_on_host
+from spcore._torch.host import PLAIN_TYPES, if_plain, is_intercepted
+from spcore._torch.tensors import empty_result, run_kernel
 
 LIBRARY = torch.library.Library("spcore", "DEF")
-PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 def evaluate(
     primitive: Primitive, structure: Any, operands: tuple[Any, ...], options: dict[str, Any]
 ) -> Tensor:
     """The result of a primitive, below autograd. Plain tensors skip the dispatcher."""
-    if structure.device != "meta" and not _len_torch_dispatch_stack() and not _is_tracing():
-        if structure.device == "cpu" and (views := host_views(operands, PLAIN_TYPES, to_dlpack)):
-            return run_on_host(primitive, structure, views, options)
+    if structure.device != "meta" and not is_intercepted():
+        if structure.device == "cpu":
+            result = if_plain(primitive, structure, operands, options)
+            if result is not None:
+                return result
         if all(x is None or _is_plain(x) for x in operands):
             return run_kernel(primitive, structure, operands, options)
     shape = primitive.shape(structure, *operands, **options)

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from spcore._array import SparseArray
-from spcore._dense import Array, untracked
+from spcore._backends import backend_for
+from spcore._dense import Array, device_of, summable, untracked
 from spcore._ops.products import addmm, matmul
 from spcore._pattern import Form, Pattern
 from spcore._pattern.form import as_sizes
@@ -88,7 +89,7 @@ class SparseLinear(torch.nn.Module):
         plan = cls(*dense.shape[::-1], sparsity=sparsity, blocksize=blocksize, device="meta")
         pattern = plan.weight.pattern
         if not dense.is_meta:
-            pattern = _at(pattern.form, untracked(_largest(dense, pattern)))
+            pattern = _at(pattern.form, _largest(dense, pattern))
         layer = cls.from_sparse(SparseArray(pattern, gather(pattern, dense)), linear.bias)
         layer.weight.requires_grad_(linear.weight.requires_grad)
         if layer.bias is not None:
@@ -152,13 +153,21 @@ class SparseLinear(torch.nn.Module):
         return f"{sizes}, bias={self.bias is not None}"
 
 
-def _largest(dense: Tensor, like: Pattern) -> Tensor:
+def _largest(dense: Tensor, like: Pattern) -> Array:
     """The flat places, in order, of as many of the largest blocks as ``like`` has."""
     (rows, cols), (height, width) = like.form.grid, like.blocksize
     blocks = dense.reshape(rows, height, cols, width).abs()
     # Squares of narrower types would overflow or vanish.
     norms = blocks if height * width == 1 else blocks.double().square().sum((1, 3))
-    return norms.flatten().argsort(descending=True, stable=True)[: like.slots].sort().values
+    sizes = untracked(summable(norms).flatten())
+    backend = backend_for(device_of(sizes))
+    with backend.current():
+        ptr = backend.xp.asarray([0, len(sizes)], "int64")
+        if not like.slots:
+            return ptr[:0]
+        # The bits of floats that are not negative have the order of the floats.
+        flags = backend.flag_largest(ptr, sizes.view(f"u{sizes.itemsize}"), like.slots)
+        return backend.xp.flatnonzero(flags)
 
 
 def _at(form: Form, places: Array) -> Pattern:

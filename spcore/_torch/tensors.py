@@ -14,12 +14,12 @@ from torch._C import _functorch
 from torch._subclasses.fake_tensor import is_fake
 from torch.utils.dlpack import to_dlpack
 
-from spcore import _cpu
-from spcore._dense import BFLOAT16, DTYPES, Array, DType, Scalar, Shape, device_of
+from spcore._dense import DTYPES, Array, DType, Scalar, Shape, device_of
 from spcore._kernels.dlpack import as_numpy, check_storage
 from spcore._meta import MetaArray
 from spcore._operation import NeedsData
 from spcore._primitives.base import Primitive
+from spcore._torch.host import PLAIN_TYPES, is_transformed, plain_view, run_on_host
 
 TORCH_DTYPES = {dtype: getattr(torch, dtype.name) for dtype in DTYPES}
 NUMPY_DTYPES = {theirs: np.dtype(ours.name) for ours, theirs in TORCH_DTYPES.items()}
@@ -44,7 +44,7 @@ def check_dense(x: Tensor, name: str) -> Tensor:
 
 def check_room(x: Tensor) -> None:
     """Raise if ``x`` has outgrown its storage, before torch writes to it with no such check."""
-    if type(x) in (Tensor, torch.nn.Parameter) and torch._C._has_storage(x) and x.numel():
+    if type(x) in PLAIN_TYPES and torch._C._has_storage(x) and x.numel():
         last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
         check_storage(x, last + 1, x.itemsize)
 
@@ -61,6 +61,8 @@ def as_dtype(dtype: DType) -> torch.dtype:
 
 def untracked(x: Tensor) -> Array:
     """The data of ``x`` as a NumPy array, CuPy array or ``MetaArray``, outside autograd."""
+    if not is_transformed() and (view := plain_view(x)) is not None:
+        return view
     if x.is_meta:
         return MetaArray(x.shape, NUMPY_DTYPES[x.dtype])
     if is_fake(x):
@@ -161,21 +163,6 @@ def run_kernel(
     with torch_context(result.device):
         primitive(structure, *arrays, out=_view(result), **options)
     return result
-
-
-def run_on_host(
-    primitive: Primitive, structure: Any, arrays: Sequence[Any], options: dict[str, Any]
-) -> Tensor:
-    """The result of a primitive on NumPy views of tensors."""
-    # Torch's threads spin after their work, so a second pool would fight them for the cores.
-    _cpu.use_openmp(torch.get_num_threads())
-    try:
-        out = primitive(structure, *arrays, **options)
-    finally:
-        _cpu.use_openmp(0)
-    if not out.size:  # NumPy gives it other strides than torch expects
-        return torch.empty(out.shape, dtype=TORCH_DTYPES[out.dtype], device="cpu")
-    return as_tensor(out) if out.dtype is BFLOAT16 else torch.from_numpy(out)
 
 
 def empty_result(primitive: Primitive, shape: Shape, first: Tensor) -> Tensor:
