@@ -47,6 +47,20 @@ def test_rows_of_every_density_come_out_sorted(
         assert_same(sp.asarray(S) @ sp.asarray(T), S @ T)
 
 
+@pytest.mark.parametrize("drafts_fit", [True, False])
+@pytest.mark.parametrize("unknowns", [1, 3])
+def test_meshes_whose_rows_repeat_or_shift(unknowns, drafts_fit, set_threads, monkeypatch):
+    monkeypatch.setitem(FORCED_STRATEGIES, "draft", drafts_fit)
+    line = scipy.sparse.diags_array([1.0, 2.0, 1.0], offsets=[-1, 0, 1], shape=(40, 40))
+    mesh = scipy.sparse.kron(scipy.sparse.kronsum(line, line), np.ones((unknowns,) * 2), "csr")
+    flawed = mesh + scattered(
+        np.random.default_rng(0), mesh.shape, 1 * (np.arange(mesh.shape[0]) % 50 == 7)
+    )
+    set_threads(3)
+    for S, T in [(mesh, mesh), (mesh, flawed), (flawed, mesh)]:
+        assert_same(sp.asarray(S) @ sp.asarray(T), S @ T)
+
+
 def test_wide_indices(monkeypatch):
     rng = np.random.default_rng(0)
     S = scattered(rng, (200, 200), rng.integers(9, size=200))

@@ -162,15 +162,15 @@ cdef struct Factor:
 
 cdef void multiply(
     Floating* y, Py_ssize_t y_step, Factor a, const Floating* x, Py_ssize_t x_step,
-    Py_ssize_t cols, const int64_t* shifts, Py_ssize_t blocks,
+    Py_ssize_t cols, const int64_t* starts, Py_ssize_t blocks,
 ) noexcept nogil:
-    """``y = A @ x``. ``A`` is ``blocks`` of ``a`` side by side, each ``shifts`` columns on."""
+    """``y = A @ x``. ``A`` is ``blocks`` of ``a`` side by side, at the columns ``starts``."""
     cdef Rows rows
     cdef int64_t[2] ptr = [0, blocks]
     cdef Py_ssize_t width = even_width(cols, sizeof(Floating), TILE_VECTORS), block, panel
     cdef Place places[CHUNK_KEYS + 1]
     for block in range(blocks):
-        places[block] = Place(shifts[block] * a.col_step if shifts else 0, block * a.cols * x_step)
+        places[block] = Place(starts[block] * a.col_step if starts else 0, block * a.cols * x_step)
     places[blocks] = places[0]
     rows.ptr, rows.count, rows.places = ptr, 1, places
     rows.height, rows.width, rows.x_step, rows.y_step = a.rows, a.cols, x_step, y_step
@@ -178,7 +178,7 @@ cdef void multiply(
     for panel in range(ceil_div(cols, width)):
         rows.x, rows.y = x + panel * width, y + panel * width
         rows.cols = min(width, cols - panel * width)
-        if blocks == 1 and not shifts:
+        if blocks == 1 and not starts:
             one_block(&rows, <const Floating*>a.data)
         else:
             block_rows(&rows, <const Floating*>a.data)

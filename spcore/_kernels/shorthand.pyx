@@ -3,7 +3,7 @@
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t
 
 from spcore._kernels.memory cimport empty
-from spcore._kernels.plan cimport Plan, Span
+from spcore._kernels.plan cimport Plan, Span, shifts
 from spcore._kernels.strided cimport Index, Indices, indices_of
 from spcore._kernels.task_runner cimport parallel_for, workers_for
 
@@ -79,7 +79,7 @@ cdef bint write_shifts(
     cdef const int64_t* ptr = job.ptr + span.row
     cdef Py_ssize_t row, i, length, first = 0, covered = 0
     for row in range(1, span.rows + 1):
-        if row < span.rows and shifts(idx, ptr[row - 1], ptr[row], ptr[row + 1]):
+        if row < span.rows and shifts(idx, ptr + row):
             continue
         length = ptr[first + 1] - ptr[first]
         room -= 2 + length
@@ -91,18 +91,6 @@ cdef bint write_shifts(
         covered += row - first if row - first >= job.lanes else 0
         words, first = words + 2 + length, row
     return 3 * covered > 2 * span.rows
-
-
-cdef inline bint shifts(
-    const Index* idx, int64_t before, int64_t start, int64_t stop
-) noexcept nogil:
-    cdef Py_ssize_t i
-    if stop - start != start - before:
-        return False
-    for i in range(stop - start):
-        if idx[start + i] != idx[before + i] + 1:
-            return False
-    return True
 
 
 cdef bint write_runs(

@@ -53,6 +53,7 @@ cdef struct Symbolic:
     Py_ssize_t rows, inner, tasks, prefetch_until
     ColumnWord* words  # a row's start where its entries do
     int64_t* word_stops
+    uint8_t* shifted  # whether a row of the right factor is the one above, moved on by one
     char* scratch
     Py_ssize_t room  # the words in a worker's memory
     int64_t* ptr
@@ -92,6 +93,8 @@ def multiply_patterns(left, right, Py_ssize_t cols):
     cdef cnp.ndarray scratch = np.zeros((workers, WORD_BYTES * job.room), np.uint8)
     cdef cnp.ndarray words = empty((right_entries + 1,), np.int64)
     cdef cnp.ndarray word_stops = empty((job.inner,), np.int64)
+    cdef cnp.ndarray shifted = empty((job.inner,), bool)
+    job.shifted = <uint8_t*>shifted.data
     cdef cnp.ndarray ptr = empty((job.rows + 1,), np.int64)
     job.words, job.word_stops = <ColumnWord*>words.data, <int64_t*>word_stops.data
     job.scratch, job.ptr = scratch.data, <int64_t*>ptr.data
@@ -135,6 +138,10 @@ cdef void pack_columns_task(void* argument, Py_ssize_t task, int worker) noexcep
             word.bits = (word.bits & -<uint32_t>is_same) | (<uint32_t>1 << (col & 31))
             words[last] = word
         job.word_stops[row] = last + 1
+        job.shifted[row] = row > 0 and (
+            shifts(<const int64_t*>idx.data, job.right_ptr + row) if idx.wide
+            else shifts(<const int32_t*>idx.data, job.right_ptr + row)
+        )
 
 
 cdef inline RowUnion row_union(const Symbolic* job, int worker) noexcept nogil:
@@ -165,12 +172,19 @@ cdef Py_ssize_t likely_entries(const Symbolic* job) noexcept nogil:
 cdef void draft_columns_task(void* argument, Py_ssize_t task, int worker) noexcept nogil:
     cdef Symbolic job = (<Symbolic*>argument)[0]
     cdef RowUnion own = row_union(&job, worker)
-    cdef Py_ssize_t row, words, size = 0, room = job.draft_room - job.drafted_sizes[worker]
+    cdef Py_ssize_t row, words, length, shift, before = 0, size = 0
+    cdef Py_ssize_t room = job.draft_room - job.drafted_sizes[worker]
     cdef Py_ssize_t start = worker * job.draft_room + job.drafted_sizes[worker]
     for row in range(
         share_start(job.left_ptr, job.rows, task, job.tasks),
         share_start(job.left_ptr, job.rows, task + 1, job.tasks),
     ):
+        length, before = size - before, size
+        shift = shift_from_above(&job, row) if length and start >= 0 else -1
+        if shift >= 0 and size + length <= room:
+            size += copy_shifted(job.drafted, start + size, length, shift)
+            job.ptr[row + 1] = size
+            continue
         words = mark_columns(&job, &own, row)
         if start >= 0 and size + 32 * words + LIST_SLACK <= room:
             size += list_columns(&own, words, job.drafted, start + size, True)
@@ -180,6 +194,35 @@ cdef void draft_columns_task(void* argument, Py_ssize_t task, int worker) noexce
     job.drafts[task] = Draft(start, size, 0)
     if start >= 0:
         job.drafted_sizes[worker] += size
+
+
+cdef inline int shift_from_above(const Symbolic* job, Py_ssize_t row) noexcept nogil:
+    """0 or 1 if a row of the product is sure to be the one above moved so far, as in a mesh."""
+    cdef Py_ssize_t entry, inner, start = job.left_ptr[row], length = job.left_ptr[row + 1] - start
+    if length == 0 or length != start - job.left_ptr[row - 1]:
+        return -1
+    cdef size_t shift = index_at(job.left_idx, start) - index_at(job.left_idx, start - length)
+    if shift > 1:
+        return -1
+    for entry in range(start, start + length):
+        inner = index_at(job.left_idx, entry)
+        if <size_t>(inner - index_at(job.left_idx, entry - length)) != shift:
+            return -1
+        if shift and not job.shifted[inner]:
+            return -1
+    return shift
+
+
+cdef inline Py_ssize_t copy_shifted(
+    Indices columns, Py_ssize_t start, Py_ssize_t length, int shift
+) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(start, start + length):
+        if columns.wide:
+            (<int64_t*>columns.data)[i] = (<int64_t*>columns.data)[i - length] + shift
+        else:
+            (<int32_t*>columns.data)[i] = (<int32_t*>columns.data)[i - length] + shift
+    return length
 
 
 cdef void collect_columns_task(void* argument, Py_ssize_t task, int worker) noexcept nogil:
