@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import numbers
 import re
 import sys
@@ -41,7 +40,6 @@ def is_symbolic(size: Any) -> bool:
     return torch is not None and isinstance(size, torch.SymInt)
 
 
-@functools.cache
 def torch_support() -> ModuleType:
     """``spcore._torch``, which is loaded on first sight of a tensor."""
     import spcore._torch

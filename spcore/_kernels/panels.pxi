@@ -84,13 +84,15 @@ cdef inline bint own_panels_pay(Py_ssize_t size, double reuse, int workers) noex
 
 
 cdef bint wants_prefetch(
-    Py_ssize_t rows, Py_ssize_t row_bytes, bint banded, bint reused=False
+    pattern, Py_ssize_t rows, Py_ssize_t row_bytes, bint banded, bint reused=False
 ) except -1:
     """The longer the rows and the more they are read, the nearer a cache it pays to fetch from."""
     cdef Py_ssize_t cache = NEAR_CACHE_BYTES if row_bytes >= 2 * CACHE_LINE else SHARED_CACHE_BYTES
     if reused and row_bytes >= 4 * CACHE_LINE:
         cache = 64 << 10
-    return choose("prefetch", not banded and rows * row_bytes > cache)
+    if banded:
+        return choose("prefetch", rows * row_bytes > SHARED_CACHE_BYTES and has_strays(pattern))
+    return choose("prefetch", rows * row_bytes > cache)
 
 
 cdef cnp.ndarray make_own_panels(Panels* panels, int workers, cnp.dtype dtype):

@@ -20,7 +20,6 @@ cdef enum:
     # The processor learns the rows of a smaller pattern, and a larger one must stream from memory.
     LEAST_REORDERED = 1 << 17
     MOST_REORDERED = 1 << 21
-    SAMPLES = 32
     LOOK_BACK = 128
 
 cdef dict forced = {}
@@ -129,25 +128,39 @@ cdef bint choose(str strategy, bint favoured) except -1:
 
 
 cdef bint is_banded(pattern) except -1:
-    """Whether most entries stand next to one that came shortly before, in a sample of them.
+    """Whether most entries stand next to one that came shortly before.
 
     Such a pattern reads a dense factor in a few streams, which the processor fetches by itself.
     """
     storage = pattern.storage
     cdef dict plans = storage.plans
-    if "banded" in plans:
-        return plans["banded"]
+    if "banded" not in plans:
+        # Among few columns, that happens by chance.
+        is_wide = storage.extent[1] > 8 * LOOK_BACK
+        plans["banded"] = is_wide and share_of_strays(storage, 1, 32) < 0.25
+    return plans["banded"]
+
+
+cdef bint has_strays(pattern) except -1:
+    """Whether even a few entries lie far outside the band, and so would each wait for memory."""
+    storage = pattern.storage
+    cdef dict plans = storage.plans
+    if "strays" not in plans:
+        plans["strays"] = share_of_strays(storage, 256, 512) > 0.02
+    return plans["strays"]
+
+
+cdef double share_of_strays(storage, Py_ssize_t reach, Py_ssize_t samples) except -1:
+    """Of a sample of the entries, those that have none of the last few within ``reach``."""
     cdef Indices minor = indices_of(storage.minor)
     cdef Py_ssize_t sample, entry, before, near = 0, entries = storage.slots
-    cdef Py_ssize_t samples = SAMPLES if entries > 4 * LOOK_BACK else 0
-    for sample in range(samples):
+    for sample in range(samples if entries > 4 * LOOK_BACK else 0):
         entry = LOOK_BACK + (entries - LOOK_BACK) * sample // samples
-        for before in range(entry - LOOK_BACK, entry):
-            if -1 <= index_at(minor, entry) - index_at(minor, before) <= 1:
+        for before in range(entry - 1, entry - 1 - LOOK_BACK, -1):
+            if -reach <= index_at(minor, entry) - index_at(minor, before) <= reach:
                 near += 1
                 break
-    # Among few columns, that happens by chance.
-    return plans.setdefault("banded", 4 * near > 3 * samples and storage.extent[1] > 8 * LOOK_BACK)
+    return 1 - <double>near / samples
 
 
 cdef Plan plan_rows(view, pattern, Py_ssize_t least_work=0):

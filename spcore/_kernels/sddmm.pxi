@@ -57,7 +57,8 @@ def sddmm(
     else:
         reuse *= not by_columns
         right = describe_panels(&job.right, &job.batch, right, True, job.depth, reuse, banded)
-    job.prefetches = wants_prefetch(job.rows if by_columns else job.cols, job.depth * size, banded)
+    cdef Py_ssize_t minors = job.rows if by_columns else job.cols
+    job.prefetches = wants_prefetch(pattern, minors, job.depth * size, banded)
     job.by_columns = by_columns
     as_stored = pattern.T if by_columns else pattern
     job.in_order = job.height * job.width == 1 and as_stored.in_row_order

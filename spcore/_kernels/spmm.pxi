@@ -161,7 +161,7 @@ cdef Plan plan_scalar_rows(Spmm* job, pattern, view, Py_ssize_t size, bint bande
         return plan_rows(view, pattern, SLAB_ROWS * (length + 1))
 
     cdef Py_ssize_t panel_bytes = job.x.width * size if job.x.packed else row_bytes
-    if wants_prefetch(job.depth, panel_bytes, banded, job.x.packed):
+    if wants_prefetch(pattern, job.depth, panel_bytes, banded, job.x.packed):
         rows.prefetch_until = max(entries - 2 * PREFETCH_AHEAD, 0)
     job.row_by_row = job.x.count > 1 and choose(
         "row by row", banded and not job.x.packed and job.depth * row_bytes > SHARED_CACHE_BYTES

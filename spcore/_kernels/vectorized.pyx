@@ -9,7 +9,8 @@ from libc.string cimport memcpy, memset
 
 from spcore._kernels.memory cimport CACHE_LINE, MAX_DIMS, empty, view_of
 from spcore._kernels.plan cimport (
-    MOST_ROWS, Plan, Span, choose, is_banded, nth_row, plan_entries, plan_rows, share_start, shifts,
+    MOST_ROWS, Plan, Span, choose, has_strays, is_banded, nth_row, plan_entries, plan_rows,
+    share_start, shifts,
 )
 from spcore._kernels.shorthand cimport *
 from spcore._kernels.strided cimport *
