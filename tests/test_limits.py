@@ -192,3 +192,35 @@ def test_ctrl_c_does_not_wait_for_the_factors(monkeypatch):
     assert not finished.is_set()
     interrupted.set()
     np.testing.assert_allclose(A @ sp.linalg.solve(A, b), b)
+
+
+def test_exit_after_ctrl_c_waits_for_superlu():
+    code = """
+import signal, threading, time, numpy as np, scipy.sparse.linalg as linalg, spcore as sp
+def slow_splu(matrix, splu=linalg.splu):
+    factors = splu(matrix)
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    threading.main_thread().join()
+    time.sleep(0.3)
+    print("factored")
+    return factors
+linalg.splu = slow_splu
+signal.signal(signal.SIGINT, signal.default_int_handler)
+A = sp.diags([-1.0, 3.0, -1.0], [-1, 0, 1], shape=(10_000, 10_000))
+try: sp.linalg.solve(A, np.ones(10_000))
+except KeyboardInterrupt: print("interrupted")
+"""
+    assert output(code).split() == ["interrupted", "factored"]
+
+
+def test_fork_and_exit_while_factors_are_kept():
+    code = """
+import os, sys, scipy.sparse
+from spcore._solvers.lu import Factors
+errors = []
+sys.unraisablehook = errors.append
+kept = Factors().of(0, scipy.sparse.eye_array(30_000, format="csc"))
+if not os.fork(): os._exit(len(errors))
+print(os.wait()[1])
+"""
+    assert output(code) == "0"

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
+import ctypes
+import signal
 import threading
 import weakref
 from concurrent.futures import Future
@@ -38,34 +41,57 @@ class Factors:
 
 
 class _FactoredAside:
-    """SuperLU is deaf to Ctrl-C, so it works in a thread for which the caller can stop waiting.
-
-    SciPy frees factors only in the thread that made them, so that stays until they are unused.
-    """
+    """SuperLU is deaf to Ctrl-C, so it works in a thread for which the caller can stop waiting."""
 
     def __init__(self, matrix: Any) -> None:
-        self._held: list[Any] = []
-        done: Future[None] = Future()
-        in_use = threading.Lock()
-        in_use.acquire()
-        weakref.finalize(self, in_use.release)
-        arguments = matrix, self._held, done, in_use
-        threading.Thread(target=self._hold, args=arguments, daemon=True).start()
-        done.result()
-
-    @staticmethod
-    def _hold(matrix: Any, held: list[Any], done: Future[None], in_use: threading.Lock) -> None:
-        try:
-            held.append(_factor(matrix))
-            done.set_result(None)
-        except Exception as error:
-            done.set_exception(error)
-        else:
-            with in_use:
-                held.clear()
+        self._keeper = _Keeper(matrix)
+        weakref.finalize(self, self._keeper.in_use.release)
+        self._keeper.start()
+        self._keeper.done.result()
 
     def solve(self, b: np.ndarray, how: str) -> np.ndarray:
-        return self._held[0].solve(b, how)
+        return self._keeper.factors.solve(b, how)
+
+
+class _Keeper(threading.Thread):
+    """SciPy frees factors only in the thread that made them, so it stays until they are unused."""
+
+    def __init__(self, matrix: Any) -> None:
+        super().__init__(name="spcore LU", daemon=True)
+        self.matrix = matrix
+        self.done: Future[None] = Future()
+        self.in_use = threading.Lock()
+        self.in_use.acquire()
+
+    def run(self) -> None:
+        # SciPy lists its allocations in the thread's state, and leaves a stray TypeError if that
+        # is freed before them, as at a fork or at exit. Neither frees this frame.
+        state = _thread_state()
+        try:
+            self.factors = _factor(self.matrix)
+        except Exception as error:
+            self.done.set_exception(error)
+        else:
+            self.done.set_result(None)
+            with self.in_use:
+                del self.factors
+        finally:
+            del state  # which a traceback would carry to another thread
+
+
+def _thread_state() -> Any:
+    address = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThreadState_GetDict", ctypes.pythonapi))()
+    return ctypes.cast(address, ctypes.py_object).value
+
+
+@atexit.register
+def _wait_for_superlu() -> None:
+    """It would crash if Python and BLAS shut down under it. Another Ctrl-C kills the process."""
+    for thread in threading.enumerate():
+        if isinstance(thread, _Keeper) and not thread.done.done():
+            handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
+            thread.done.exception()
+            signal.signal(signal.SIGINT, handler)
 
 
 def _factor(matrix: Any) -> Any:
