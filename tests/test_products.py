@@ -431,3 +431,13 @@ def test_memory_does_not_grow_with_entries_times_width(layout):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 3 * x.nbytes + 4 * A.nbytes
+
+
+def test_blocks_times_a_sliding_window_repeat_on_any_threads(set_threads):
+    rng = np.random.default_rng(0)
+    A = sp.asarray(rng.random((32, 1024)), layout="bsr", blocksize=(16, 16))
+    x = np.lib.stride_tricks.sliding_window_view(rng.random(1024 + 48), 49)
+    set_threads(1)
+    alone = A @ x
+    set_threads(16)
+    np.testing.assert_array_equal(A @ x, alone)

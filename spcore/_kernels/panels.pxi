@@ -59,6 +59,8 @@ cdef object describe_panels(
     cdef bint readable = first.kind < FLOAT16 and (first.col_stride == size or cols == 1)
     if cols == 1 and rows > 1:
         readable &= first.row_stride == size
+    elif cols > 1:  # a sliding window's last panel might pass for a vector, which rounds otherwise
+        readable &= first.row_stride != size
     cdef Py_ssize_t alignment = min(padded_bytes(width * size), <Py_ssize_t>CACHE_LINE)
     cdef bint tidy = panels.count == 1 and (<size_t>first.data | first.row_stride) % alignment == 0
     # A band stays in the cache as it is, unless its rows compete for the same few sets.

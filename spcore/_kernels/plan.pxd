@@ -57,7 +57,7 @@ cdef inline bint segments_rise(
 cdef inline bint shifts(const Index* idx, const int64_t* ptr) noexcept nogil:
     """Whether the segment at ``ptr`` is the one before it, with each index larger by one."""
     cdef Py_ssize_t i, length = ptr[1] - ptr[0]
-    if length != ptr[0] - ptr[-1]:
+    if length != ptr[0] - (ptr - 1)[0]:
         return False
     for i in range(ptr[0], ptr[1]):
         if idx[i] != idx[i - length] + 1:

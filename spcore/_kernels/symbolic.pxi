@@ -1,7 +1,7 @@
 # The pattern of a sparse product, sorted and with no duplicates.
 #
-# Each row of the right factor is first packed into words of 32 columns. A row of the product is
-# the union of some of those in a bitmap, and reading the touched words in order gives it sorted.
+# The right factor's rows, which must be sorted, are first packed into words of 32 columns. A row of
+# the product is the union of some of those in a bitmap, whose touched words are read in order.
 # Each worker drafts its rows in a list of limited length. Those that do not fit are only counted,
 # and are worked out again once the result has been allocated.
 
@@ -259,7 +259,7 @@ cdef Py_ssize_t mark_columns(
         word = words_at(job, entry, &end)
         visits += end - word
         if word < end:
-            low, high = min(low, word.place), max(high, end[-1].place)
+            low, high = min(low, word.place), max(high, (end - 1).place)
         while word < end:
             place = word.place
             bitmap[place] |= word.bits
