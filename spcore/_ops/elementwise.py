@@ -53,6 +53,8 @@ def compute(function: Function, *operands: Any) -> Array:
     array = operands[0] if getattr(operands[0], "ndim", 0) else operands[-1]
     call = _OPERATORS.get(function)
     if type(array) is np.ndarray:
+        if call is None and len(operands) == 1 and array.dtype == BFLOAT16:
+            operands = (array.astype(np.float32),)  # which has vectorised loops
         result = (call or as_ufunc(function))(*operands)
     elif is_tensor(array):
         if function in ("negative", "subtract") and kind_of(array) == "b":

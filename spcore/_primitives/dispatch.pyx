@@ -19,11 +19,15 @@ cdef class Dispatcher:
         if type(first) is not cnp.ndarray and is_tensor(first):
             return torch_support().apply(self, structure, arguments[1:], options)
         prefer_own_threads()
-        arguments = tuple([snapshot(x) if type(x) is cnp.ndarray else x for x in arguments])
+        arguments = tuple([snapshot(x) if cnp.PyArray_Check(x) else x for x in arguments])
         shape = self.shape(*arguments, **options)
         backend = structure.backend
         if out is None:
-            out = backend.empty(shape, first.dtype if self.dtype is None else self.dtype)
+            out = target = backend.empty(shape, first.dtype if self.dtype is None else self.dtype)
+        else:
+            target = snapshot(out) if cnp.PyArray_Check(out) else out
+            if target.shape != shape:
+                raise ValueError(f"out has shape {target.shape}, but the result has {shape}")
         if 0 not in shape and structure.device != "meta":
-            getattr(backend, self.name)(*(arguments + (out,)), **options)
+            getattr(backend, self.name)(*(arguments + (target,)), **options)
         return out
