@@ -94,6 +94,8 @@ class Trial:
             if not warm:
                 self.way.call(*self.operands)
                 self.renew()
+            if memory := sys.modules.get("spcore._kernels.memory"):
+                memory.make_room()  # what it keeps for recycling would hide the peak
             ctypes.CDLL(None).malloc_trim(0)
             Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
             before = resident_bytes("VmRSS")

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.kernels
 
 STRATEGIES = (
     *("own panels", "pack", "prefetch", "reorder", "row by row"),
-    *("scatter", "shorthand", "slabs", "stream", "tiles"),
+    *("scatter", "short rows", "shorthand", "slabs", "stream", "tiles"),
 )
 COMPUTED = tuple(map(np.dtype, ["float32", "float64", "complex64", "complex128", "int64"]))
 

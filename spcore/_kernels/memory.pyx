@@ -95,12 +95,18 @@ cdef cnp.ndarray allocate(cnp.npy_intp size):
 
     if size <= MOST_REMEMBERED_BYTES // 2:
         size += size // 16  # for the next request, which is often a little larger
-    while remembered and (
-        len(remembered) >= MOST_REMEMBERED or remembered_bytes + size > MOST_REMEMBERED_BYTES
-    ):
-        remembered_bytes -= len(remembered.pop(0))
+    make_room(size)
     fresh = cnp.PyArray_EMPTY(1, &size, cnp.NPY_UINT8, False)
     if size <= MOST_REMEMBERED_BYTES:
         remembered.append(fresh)
         remembered_bytes += size
     return fresh
+
+
+cpdef make_room(Py_ssize_t size=MOST_REMEMBERED_BYTES):
+    """Forget the oldest allocations until one more of ``size`` bytes fits; by default, all."""
+    global remembered_bytes
+    while remembered and (
+        len(remembered) >= MOST_REMEMBERED or remembered_bytes + size > MOST_REMEMBERED_BYTES
+    ):
+        remembered_bytes -= len(remembered.pop(0))

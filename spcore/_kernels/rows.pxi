@@ -23,4 +23,7 @@ cdef struct Rows:
     Py_ssize_t prefetch_until  # the entry at which to stop, so 0 for none
     bint streams  # the result goes around the caches
     Py_ssize_t first_col, depth, slab  # the rows of x, and how many to take at a time; 0 for all
-    void* products  # room for one for each entry, if x is a vector
+
+    # For a vector:
+    Py_ssize_t short_below  # the entries in an average row, below which products are listed
+    void* products  # room for one for each entry

@@ -8,6 +8,7 @@ cdef enum:
     SLAB_BYTES = 32 << 10
     SLAB_ROWS = 64  # in a span
     MOST_SLAB_DEPTH = 16384  # since such rows are not cut into pieces, which keeps rounding down
+    NEAR_VECTOR_BYTES = 128 << 10
     STREAM_FROM_BYTES = 16 << 20  # of the dense factor and the result
 
 
@@ -118,6 +119,9 @@ cdef int multiply_rows(Spmm* job, pattern, bint reused, bint banded, int workers
         # Runs and shifts need masked loads, which the baseline lacks.
         lanes = VECTOR_BYTES // size if VECTOR_BYTES > 16 else 0
         job.columns = shorthand_of(view, plan, lanes).spans.data()
+    # Where loads from the vector miss the cache, they hide much of what a row's end costs.
+    cdef bint is_near = job.depth * size <= NEAR_VECTOR_BYTES
+    rows.short_below = choose("short rows", True) * (SHORT_BELOW if is_near else SHORT_BELOW // 2)
     rows.ptr = <int64_t*>plan.offsets.data
     job.spans, job.span_count = plan.spans.data(), plan.spans.size()
     job.piece_spans, job.pieces = plan.piece_spans.data(), plan.piece_spans.size()

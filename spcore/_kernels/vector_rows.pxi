@@ -30,7 +30,7 @@ cdef void entries_times_vector(
     cdef const int64_t* ptr = rows.ptr
     cdef Number* y = <Number*>rows.y
     cdef Py_ssize_t i, row
-    if ptr[rows.count] - ptr[0] < SHORT_BELOW * rows.count:
+    if ptr[rows.count] - ptr[0] < rows.short_below * rows.count:
         for i in range(ceil_div(rows.count, SHORT_ROWS_AT_ONCE)):
             row = i * SHORT_ROWS_AT_ONCE
             short_rows_times_vector(
