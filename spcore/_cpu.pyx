@@ -48,6 +48,8 @@ if INSTRUCTION_SET not in INSTRUCTION_SETS:
     )
 
 vectorized = import_module(f"spcore._kernels.{INSTRUCTION_SET}.vectorized")
+if INSTRUCTION_SET == "avx512" and "avx2" in INSTRUCTION_SETS:
+    vectorized.narrower = import_module("spcore._kernels.avx2.vectorized")
 
 MAX_THREADS = task_runner.MAX_THREADS
 get_thread_limit = task_runner.get_thread_limit

@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from spcore._cpu import vectorized
+from spcore._kernels.plan import FORCED_STRATEGIES
 
 pytest.register_assert_rewrite("tests.table")
 
@@ -17,6 +19,12 @@ def pytest_addoption(parser):
 def data_folder(request):
     """The folder of outside test data, or None."""
     return request.config.getoption("--data")
+
+
+@pytest.fixture(params=["wide", "narrow"] if vectorized.narrower else ["wide"])
+def each_register_width(request, monkeypatch):
+    """The AVX-512 kernels hand some calls to the AVX2 ones, but must get those right too."""
+    monkeypatch.setitem(FORCED_STRATEGIES, "narrow", request.param == "narrow")
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from tests.table.cases import BATCHES, DTYPES, HALVES, ORDERS
 pytestmark = pytest.mark.kernels
 
 STRATEGIES = (
-    *("own panels", "pack", "prefetch", "reorder", "row by row"),
+    *("narrow", "own panels", "pack", "prefetch", "reorder", "row by row"),
     *("scatter", "short rows", "shorthand", "slabs", "stream", "tiles"),
 )
 COMPUTED = tuple(map(np.dtype, ["float32", "float64", "complex64", "complex128", "int64"]))
@@ -85,8 +85,8 @@ def test_sampled_products_take_any_strides(make, blocksize, depth, arrange, arra
 
 
 @pytest.mark.parametrize("dtype", COMPUTED, ids=str)
-@pytest.mark.parametrize("blocksize", [(1, 1), (2, 2), (7, 5), (16, 16), (3, 33)], ids=str)
-def test_every_width(dtype, blocksize):
+@pytest.mark.parametrize("blocksize", [(1, 1), (2, 2), (4, 4), (7, 5), (12, 12), (16, 16), (3, 33)], ids=str)
+def test_every_width(dtype, blocksize, each_register_width):
     make = Maker(Case("bsr", dtype))
     A = sparse(make, blocksize, grid=(7, 30))
     for width in [*range(1, 36), 47, 48, 63, 64, 65, 100, 128, 129, 257]:
@@ -179,6 +179,10 @@ def test_strategies_for_the_caches_at_every_width(strategy, dtype, monkeypatch, 
         pair, stretched = sp.stack([A, 2 * A]), np.broadcast_to(x[:, :1], (1100, 77))
         np.testing.assert_array_equal(pair @ np.stack([x, -x]), [D @ x, -2 * D @ x])
         np.testing.assert_array_equal(A @ stretched, D @ stretched)
+        y = make.dense(150, 128).round()
+        sampled = sp.sampled_addmm(pair, np.stack([y, -y]), x.T)
+        expected = [D + (y @ x.T) * stored(A), 2 * D - (y @ x.T) * stored(A)]
+        np.testing.assert_array_equal(sampled.to_dense(), expected)
 
 
 @pytest.mark.parametrize("dtype", COMPUTED, ids=str)

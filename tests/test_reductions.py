@@ -41,7 +41,7 @@ def on_any_threads(function):
 @pytest.mark.parametrize(
     ("name", "dtype"), [("sum", "float64"), ("max", "float32"), ("max", "int64")]
 )
-def test_long_lines_reduce(layout, name, dtype):
+def test_long_lines_reduce(layout, name, dtype, each_register_width):
     A = skewed(layout, dtype)
     expected = dense(A)
     for axis in (-1, -2, (-2, -1)):
@@ -51,7 +51,7 @@ def test_long_lines_reduce(layout, name, dtype):
 
 @pytest.mark.parametrize("layout", ["csr", "csc", "bsr"])
 @pytest.mark.parametrize("axis", [-1, -2])
-def test_long_lines_have_a_softmax(layout, axis):
+def test_long_lines_have_a_softmax(layout, axis, each_register_width):
     A = skewed(layout)
     keep = stored(A)
     expected = scipy.special.log_softmax(np.where(keep, dense(A), -1e9), axis)
@@ -119,7 +119,7 @@ def test_masked_entries_and_rows_give_zeros_and_no_gradient(layout):
 
 @pytest.mark.parametrize("layout", ["csr", "csc"])
 @pytest.mark.parametrize("place", [0, 13, 35, 42])
-def test_nan_spreads_along_its_own_lines_only(layout, place):
+def test_nan_spreads_along_its_own_lines_only(layout, place, each_register_width):
     x = np.ones((2, 43), "float32")
     x[0, place] = np.nan
     A = sp.asarray(x, layout)

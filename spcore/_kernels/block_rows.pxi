@@ -87,6 +87,8 @@ cdef void one_block(const Rows* rows, const Number* a) noexcept nogil:
         block_rows(rows, a)
     elif vectors == 1 and rows.height % 8 == 0:
         even_tiles(8, 1, rows[0], a, tail)
+    elif vectors == 1 and rows.height % 12 == 0:
+        even_tiles(12, 1, rows[0], a, tail)
     elif vectors == 1:
         even_tiles(TILE_ROWS, 1, rows[0], a, tail)
     elif vectors == 2:

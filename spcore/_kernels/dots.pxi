@@ -4,6 +4,10 @@ cdef enum:
     # The vectors in a row, up to which its loop is unrolled, and from which it is taken alone.
     SHORT_DOT_VECTORS = 4
     LONG_DOT_VECTORS = 12
+    PAIRS_AHEAD = 16
+    SLABS = 256
+    MOST_GROUPS = 4096
+    MOST_ABREAST = 8  # pairs, whose addresses have to fit the general registers
 
 
 # Two matrices. Listed rows of the major one tend to repeat, and those of the minor one to jump.
@@ -12,6 +16,7 @@ cdef struct Dots:
     const void* minor
     Py_ssize_t major_step, minor_step, depth
     bint prefetches, in_order
+    int slab_bits  # a slab is 2**slab_bits minor rows; with 0, groups keep their order
 
 
 cdef void dot_rows(
@@ -21,16 +26,20 @@ cdef void dot_rows(
     """The dot products, plus ``addend`` unless that is NULL."""
     cdef Py_ssize_t i, lanes = VECTOR_BYTES // sizeof(Number), whole = count - count % lanes
     cdef Py_ssize_t vectors = ceil_div(dots.depth, lanes)
+    cdef uint16_t room[MOST_GROUPS]
+    cdef const uint16_t* order = NULL
+    if dots.slab_bits and 1 < whole // lanes <= MOST_GROUPS:
+        order = order_by_slab(minor, whole // lanes, lanes, dots.slab_bits, &room[0])
     if Index is int64_t or Number is uint64_t or vectors > SHORT_DOT_VECTORS:
-        dot_groups(0, dots[0], major, minor, whole, addend, products)
+        dot_groups(0, dots[0], order, major, minor, whole, addend, products)
     elif vectors == 1:
-        dot_groups(1, dots[0], major, minor, whole, addend, products)
+        dot_groups(1, dots[0], order, major, minor, whole, addend, products)
     elif vectors == 2:
-        dot_groups(2, dots[0], major, minor, whole, addend, products)
+        dot_groups(2, dots[0], order, major, minor, whole, addend, products)
     elif vectors == 3:
-        dot_groups(3, dots[0], major, minor, whole, addend, products)
+        dot_groups(3, dots[0], order, major, minor, whole, addend, products)
     else:
-        dot_groups(4, dots[0], major, minor, whole, addend, products)
+        dot_groups(4, dots[0], order, major, minor, whole, addend, products)
     if whole == count:
         return
 
@@ -46,50 +55,82 @@ cdef void dot_rows(
         products[i] = last_products[i - whole] + addend[i] if addend else last_products[i - whole]
 
 
+cdef const uint16_t* order_by_slab(
+    const Index* minor, Py_ssize_t groups, Py_ssize_t lanes, int slab_bits, uint16_t* order
+) noexcept nogil:
+    """Groups that start at nearby minor rows, taken in turn, find those in the nearest cache."""
+    cdef uint16_t starts[SLABS + 1]
+    cdef Py_ssize_t i, slab
+    memset(starts, 0, sizeof(starts))
+    for i in range(groups):
+        starts[(minor[i * lanes] >> slab_bits) % SLABS + 1] += 1
+    for i in range(SLABS):
+        starts[i + 1] += starts[i]
+    for i in range(groups):
+        slab = (minor[i * lanes] >> slab_bits) % SLABS
+        order[starts[slab]] = <uint16_t>i
+        starts[slab] += 1
+    return order
+
+
 cdef inline void dot_groups(
-    const int known, Dots dots, const Index* major, const Index* minor, Py_ssize_t count,
-    const Number* addend, Number* products,
+    const int known, Dots dots, const uint16_t* order, const Index* major, const Index* minor,
+    Py_ssize_t count, const Number* addend, Number* products,
 ) noexcept nogil:
     """``known`` is the number of vectors in a row, or 0 if that is not a constant."""
     cdef vec[Number] sums[MOST_LANES]
     cdef vec[Number] result, term
     cdef Prefix tail
     cdef Py_ssize_t vectors = set_tail(&tail, dots.depth * sizeof(Number))
-    cdef Py_ssize_t i, entry = 0, lanes = VECTOR_BYTES // sizeof(Number)
+    cdef Py_ssize_t group, entry, lanes = VECTOR_BYTES // sizeof(Number)
     if known:
         vectors = known
-    while entry < count:
-        if dots.prefetches and entry + 3 * lanes <= count:
-            for i in range(entry + 2 * lanes, entry + 3 * lanes):
-                prefetch_row(<Number*>dots.minor + minor[i] * dots.minor_step, min(vectors, 8))
-        if dots.in_order and major[entry] == major[entry + lanes - 1]:
-            dots_abreast(&sums[0], lanes, &dots, major + entry, minor + entry, vectors, tail)
-        elif known:
-            for i in range(lanes):
-                dot_alone(&sums[i], 1, &dots, major[entry + i], minor[entry + i], vectors, tail)
-        elif vectors >= LONG_DOT_VECTORS:
-            for i in range(lanes):
-                dot_alone(&sums[i], 4, &dots, major[entry + i], minor[entry + i], vectors, tail)
-        else:
-            dots_abreast(&sums[0], 1, &dots, major + entry, minor + entry, vectors, tail)
+    for group in range(count // lanes):
+        entry = (order[group] if order else group) * lanes
+        dots.prefetches &= entry + lanes + PAIRS_AHEAD <= count
+        dot_pairs(&sums[0], 0, known, &dots, major + entry, minor + entry, vectors, tail)
+        dot_pairs(&sums[0], MOST_ABREAST, known, &dots, major + entry, minor + entry, vectors, tail)
         result.sum_each(&sums[0])
         if addend:
             term.load(addend + entry)
             result.add(term)
         result.store(products + entry)
-        entry += lanes
+
+
+cdef inline void dot_pairs(
+    vec[Number]* sums, const int first, const int known, const Dots* dots, const Index* major,
+    const Index* minor, Py_ssize_t vectors, Prefix& tail,
+) noexcept nogil:
+    """Those pairs of a group, from the ``first`` on, that can go abreast."""
+    cdef int i, count = min(<int>(VECTOR_BYTES // sizeof(Number)) - first, <int>MOST_ABREAST)
+    if count <= 0:
+        return
+    sums, major, minor = sums + first, major + first, minor + first
+    if dots.prefetches:
+        for i in range(PAIRS_AHEAD, PAIRS_AHEAD + count):
+            prefetch_row(<Number*>dots.minor + minor[i] * dots.minor_step, min(vectors, 8))
+    if dots.in_order and major[0] == major[count - 1]:
+        dots_abreast(sums, count, count, dots, major, minor, vectors, tail)
+    elif known:
+        for i in range(count):
+            dot_alone(&sums[i], 1, dots, major[i], minor[i], vectors, tail)
+    elif vectors >= LONG_DOT_VECTORS:
+        for i in range(count):
+            dot_alone(&sums[i], 4, dots, major[i], minor[i], vectors, tail)
+    else:
+        dots_abreast(sums, count, 1, dots, major, minor, vectors, tail)
 
 
 cdef inline void dots_abreast(
-    vec[Number]* sums, const int sharing, const Dots* dots, const Index* major, const Index* minor,
-    Py_ssize_t vectors, Prefix& tail,
+    vec[Number]* sums, const int count, const int sharing, const Dots* dots, const Index* major,
+    const Index* minor, Py_ssize_t vectors, Prefix& tail,
 ) noexcept nogil:
     """A vector of each pair at a time. So many pairs are ``sharing`` a major row, and its loads."""
     cdef const Number* majors[MOST_LANES]
     cdef const Number* minors[MOST_LANES]
     cdef vec[Number] a, b
     cdef Py_ssize_t i, lanes = VECTOR_BYTES // sizeof(Number), col = (vectors - 1) * lanes
-    for i in range(lanes):
+    for i in range(count):
         majors[i] = <const Number*>dots.major + major[i - i % sharing] * dots.major_step
         minors[i] = <const Number*>dots.minor + minor[i] * dots.minor_step
         if i % sharing == 0:
@@ -98,7 +139,7 @@ cdef inline void dots_abreast(
         sums[i].zero()
         sums[i].add_product(a, b)
     for col in range(vectors - 1):
-        for i in range(lanes):
+        for i in range(count):
             a.load(majors[i] + col * lanes)
             b.load(minors[i] + col * lanes)
             sums[i].add_product(a, b)
@@ -146,9 +187,11 @@ cdef inline void dots_of_tile(
     cdef vec[Number] result
     cdef int64_t rows[MOST_LANES]
     cdef int64_t cols[MOST_LANES]
-    cdef int i, lanes = VECTOR_BYTES // sizeof(Number)
+    cdef int i, lanes = VECTOR_BYTES // sizeof(Number), count = min(lanes, <int>MOST_ABREAST)
     for i in range(lanes):
         rows[i], cols[i] = row + i // width, col + i % width
-    dots_abreast(&sums[0], width, dots, &rows[0], &cols[0], vectors, tail)
+    dots_abreast(&sums[0], count, width, dots, &rows[0], &cols[0], vectors, tail)
+    if lanes > count:
+        dots_abreast(&sums[count], count, width, dots, &rows[count], &cols[count], vectors, tail)
     result.sum_each(&sums[0])
     result.store(products)

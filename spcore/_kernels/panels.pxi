@@ -63,8 +63,10 @@ cdef object describe_panels(
         readable &= first.row_stride != size
     cdef Py_ssize_t alignment = min(padded_bytes(width * size), <Py_ssize_t>CACHE_LINE)
     cdef bint tidy = panels.count == 1 and (<size_t>first.data | first.row_stride) % alignment == 0
-    # A band stays in the cache as it is, unless its rows compete for the same few sets.
-    tidy |= banded and first.row_stride % 512 != 0
+    # A band stays in the cache as it is, unless its rows compete for the same few sets. But a
+    # register as wide as a cache line straddles two at every load, which much reuse adds up.
+    cdef bint straddles = VECTOR_BYTES == CACHE_LINE and first.row_stride % CACHE_LINE != 0
+    tidy |= banded and first.row_stride % 512 != 0 and not (straddles and reuse >= PACK_FROM_REUSE)
     cdef bint gains = not tidy and rows * cols * size >= 8192
     cdef cnp.dtype dtype = compute_dtype(first.kind)
     cdef Py_ssize_t row_bytes = padded_bytes(width * dtype.itemsize)
@@ -203,26 +205,29 @@ cdef inline int set_tail(Prefix* tail, Py_ssize_t size) noexcept nogil:
 
 # A row of a panel is some whole `vectors`, the last of which starts at `last` and may overlap the
 # one before. Only a row that is narrower than one vector, which counts as 0, needs its `tail`.
+# Where masks are free, every row ends in its `tail`, which unlike an overlap stays aligned.
 cdef inline int measure_row(Py_ssize_t size, Prefix* tail) noexcept nogil:
     cdef int vectors = set_tail(tail, size)
-    return vectors if size >= VECTOR_BYTES else 0
+    return vectors if MASKS_ARE_FREE or size >= VECTOR_BYTES else 0
 
 
 cdef inline void load_row(
     vec[Number]* row, const int vectors, const Number* source, Py_ssize_t last, Prefix& tail
 ) noexcept nogil:
     cdef int j, lanes = VECTOR_BYTES // sizeof(Number)
-    if vectors == 0:
-        row[0].load_first(source, tail)
-    for j in range(vectors):
+    cdef int whole = max(vectors - MASKS_ARE_FREE, 0)
+    for j in range(whole):
         row[j].load(source + (j * lanes if j == 0 or j < vectors - 1 else last))
+    if MASKS_ARE_FREE or vectors == 0:
+        row[whole].load_first(source + whole * lanes, tail)
 
 
 cdef inline void store_row(
     vec[Number]* row, const int vectors, Number* target, Py_ssize_t last, Prefix& tail
 ) noexcept nogil:
     cdef int j, lanes = VECTOR_BYTES // sizeof(Number)
-    if vectors == 0:
-        row[0].store_first(target, tail)
-    for j in range(vectors):
+    cdef int whole = max(vectors - MASKS_ARE_FREE, 0)
+    for j in range(whole):
         row[j].store(target + (j * lanes if j == 0 or j < vectors - 1 else last))
+    if MASKS_ARE_FREE or vectors == 0:
+        row[whole].store_first(target + whole * lanes, tail)

@@ -112,6 +112,8 @@ cdef struct Reduction:
 
 
 def reduce(pattern, values, out, *, how, axis):
+    if goes_narrow(how != "sum" and axis is not None):
+        return narrower.reduce(pattern, values, out, how=how, axis=axis)
     if values.dtype.kind == "c":
         reduce(pattern, values.real, out.real, how=how, axis=axis)
         reduce(pattern, values.imag, out.imag, how=how, axis=axis)

@@ -3,6 +3,9 @@
 
 cdef enum:
     TILES_FROM_WIDTH = 6
+    # Going slab by slab scatters the writes, which only long rows that are shared often repay.
+    DOT_SLABS_FROM_ONE_IN = 12
+    DOT_SLABS_ABOVE_BYTES = 640
 
 
 cdef struct Sddmm:
@@ -16,6 +19,7 @@ cdef struct Sddmm:
     Py_ssize_t rows, depth, cols  # of one matrix: rows x depth times depth x cols
     Py_ssize_t height, width  # of a block
     bint as_tiles, prefetches, by_columns, in_order
+    int slab_bits
     Scratch scratch  # for a span's products, unless they go straight to out
 
 
@@ -31,6 +35,11 @@ def sddmm(
     job.rows, job.cols = pattern.shape
     job.height, job.width = pattern.blocksize
     job.depth = left.shape[left.ndim - 1]
+    if goes_narrow(
+        2 * job.width * size == VECTOR_BYTES if job.width >= TILES_FROM_WIDTH
+        else ends_half_empty(job.depth * size)
+    ):
+        return narrower.sddmm(pattern, left, right, addend, out, alpha=alpha, beta=beta)
     job.spans, job.span_count = plan.spans.data(), plan.spans.size()
     row, col = pattern.coordinates
     job.row, job.col = indices_of(row), indices_of(col)
@@ -62,6 +71,11 @@ def sddmm(
     job.by_columns = by_columns
     as_stored = pattern.T if by_columns else pattern
     job.in_order = job.height * job.width == 1 and as_stored.in_row_order
+    cdef Py_ssize_t length = pattern.slots // max(as_stored.form.extent[0], 1)
+    cdef bint is_crowded = DOT_SLABS_FROM_ONE_IN * length > minors or banded and length >= 64
+    job.slab_bits = 0
+    if job.in_order and choose("slabs", is_crowded and job.depth * size > DOT_SLABS_ABOVE_BYTES):
+        job.slab_bits, job.prefetches = int(max(minors // SLABS, 1)).bit_length(), False
 
     cdef int workers = workers_for(products * size / VECTOR_BYTES + 4.0 * cnp.PyArray_SIZE(out))
     cdef Py_ssize_t staged = plan.most_entries * job.height * job.width
@@ -154,7 +168,8 @@ cdef void sample_dots(
     Number* products,
 ) noexcept nogil:
     cdef Dots dots = Dots(
-        left, right, job.left.step, job.right.step, job.depth, job.prefetches, job.in_order
+        left, right, job.left.step, job.right.step, job.depth, job.prefetches, job.in_order,
+        job.slab_bits,
     )
     cdef Indices major = job.row, minor = job.col
     cdef Py_ssize_t count = span.stop - span.start

@@ -48,6 +48,8 @@ cdef struct Softmax:
 def softmax(pattern, cnp.ndarray values, cnp.ndarray out, *, bint logarithm):
     cdef Softmax job
     view = pattern.row_view
+    if goes_narrow(pattern.slots * pattern.blocksize[1] < SHORT_BELOW * len(view.ptr)):
+        return narrower.softmax(pattern, values, out, logarithm=logarithm)
     cdef Plan plan = plan_rows(view, pattern)
     cdef int entry_axes = len(pattern.entry_shape)
     values = aligned(values)

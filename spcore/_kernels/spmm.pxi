@@ -14,7 +14,7 @@ cdef enum:
 
 def spmm(
     pattern, cnp.ndarray values, cnp.ndarray x, cnp.ndarray addend, cnp.ndarray out,
-    *, alpha=1, beta=1, bint transposed=False,
+    alpha=1, beta=1, bint transposed=False,
 ):
     cdef Spmm job
     cdef Kind kind = kind_of(out)
@@ -23,6 +23,8 @@ def spmm(
     cdef Py_ssize_t area = job.whole.height * job.whole.width
     job.rows, job.depth = pattern.shape
     job.cols = out.shape[out.ndim - 1 - transposed]
+    if goes_narrow(area == 1 and ends_half_empty(job.cols * size)):
+        return narrower.spmm(pattern, values, x, addend, out, alpha, beta, transposed)
     if addend is None and job.rows > EMPTY_FROM * (entries * job.whole.height + 1024) and (
         not pattern.batch
     ):

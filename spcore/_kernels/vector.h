@@ -13,6 +13,7 @@
 #else
 #define VECTOR_BYTES 16
 #endif
+#define MASKS_ARE_FREE (VECTOR_BYTES == 64)
 #if VECTOR_BYTES > 16
 #include <immintrin.h>
 #endif
@@ -144,11 +145,15 @@ template <class T> struct vec {
   // These touch no memory past the prefix; the other lanes load as zeros.
   CYTHON_INLINE void load_first(const T* p, const Prefix& prefix) { v = (Raw)prefix.load(p); }
   CYTHON_INLINE void store_first(T* p, const Prefix& prefix) const {
+#if VECTOR_BYTES == 64
+    _mm512_mask_storeu_ps(p, prefix.mask, (__m512)v);
+#else
     if (prefix.bytes == VECTOR_BYTES) return store(p);
-    // A masked store takes tens of cycles on AMD, so go by halves.
+    // AVX2's masked store takes tens of cycles on AMD, so go by halves.
     const Raw copy = v;
     for (int size = VECTOR_BYTES / 2, done = 0; size >= int(sizeof(T)); size /= 2)
       if (prefix.bytes & size) std::memcpy((char*)p + done, (char*)&copy + done, size), done += size;
+#endif
   }
 
   CYTHON_INLINE void add_scaled(T a, const vec& x) {

@@ -141,7 +141,7 @@ cdef void runs_times_vector(
     cdef const uint32_t* end
     cdef const Number* value
     cdef Py_ssize_t i, row
-    for i in range(VECTOR_BYTES // sizeof(Number) + 1):
+    for i in range(<Py_ssize_t>(VECTOR_BYTES // sizeof(Number)) + 1):
         prefixes[i].set(i * sizeof(Number))
     for row in range(rows.count):
         value, end, code = values + rows.ptr[row], code + 1 + code[0], code + 1

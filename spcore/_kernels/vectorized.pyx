@@ -30,7 +30,7 @@ ctypedef fused Number:
     uint64_t
 
 cdef extern from "vector.h" nogil:
-    enum: VECTOR_BYTES
+    enum: VECTOR_BYTES, MASKS_ARE_FREE
 
     T times[T](T a, T b)
     bint is_nan[T](T a)
@@ -65,6 +65,18 @@ cdef extern from "vector.h" nogil:
         void keep_extreme(bint largest, vec[T]& x)
         T extreme(bint largest)
         void exp()
+
+narrower = None  # Where this is the AVX-512 build, ``_cpu`` puts the AVX2 build here.
+
+
+cdef inline bint goes_narrow(bint favoured) except -1:
+    """Whether to hand a call to ``narrower``, which is quicker on short rows."""
+    return VECTOR_BYTES == 64 and narrower is not None and choose("narrow", favoured)
+
+
+cdef inline bint ends_half_empty(Py_ssize_t row_bytes) noexcept:
+    """Whether a row is so short that it shows if half of its last register goes unused."""
+    return row_bytes < 2 * VECTOR_BYTES and (row_bytes - 1) % VECTOR_BYTES < VECTOR_BYTES // 2
 
 
 include "transfer.pxi"
