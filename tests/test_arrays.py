@@ -213,6 +213,16 @@ def test_assembly_at_a_size_that_takes_threads(shape, threads, set_threads):
         assert_same_arrays(ours, theirs)
 
 
+@pytest.mark.kernels
+@pytest.mark.parametrize("cols", [150, 3 << 32], ids=["int32", "int64"])
+def test_rows_of_every_length_are_sorted_and_merged(cols):
+    rng = np.random.default_rng(0)
+    row = rng.permutation(np.repeat(np.arange(260), np.arange(260)))
+    col, values = cols - 1 - rng.integers(150, size=len(row)), rng.integers(1, 9, len(row))
+    S = scipy.sparse.coo_array((values, (row, col)), (260, cols))
+    assert_same_arrays(sp.coo(row, col, values, S.shape).asformat("csr"), S.tocsr())
+
+
 @pytest.mark.parametrize("cols", [600, 3 << 32], ids=["int32", "int64"])
 @pytest.mark.parametrize("threads", [1, 3])
 def test_blocks_rows_and_bands_at_a_size_that_takes_threads(cols, threads, set_threads):

@@ -1,11 +1,12 @@
-"""Checking, sorting and searching index arrays. ``spcore._backends`` has the contracts."""
+"""Checking, grouping and searching index arrays. ``spcore._backends`` has the contracts."""
 
 cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memchr
+from libcpp.algorithm cimport is_sorted
 
 from spcore._kernels.memory cimport empty, empty_like
-from spcore._kernels.plan cimport choose, segments_rise, share_start
+from spcore._kernels.plan cimport choose, segments_rise, share_of_strays, share_start
 from spcore._kernels.strided cimport Index, Indices, ceil_div, index_at, indices_of
 from spcore._kernels.task_runner cimport parallel_for, workers_for
 
@@ -73,9 +74,7 @@ cdef void adopt_chunk(Adoption* job, Py_ssize_t chunk, Source* source, Index* co
 cdef struct Segments:
     const int64_t* ptr
     Py_ssize_t count, shares
-    Indices idx, perm, new_idx, new_perm
-    char* scratch
-    Py_ssize_t scratch_bytes
+    Indices idx
 
 
 cdef Segments segments_of(cnp.ndarray ptr) noexcept:
@@ -88,17 +87,17 @@ cdef Segments segments_of(cnp.ndarray ptr) noexcept:
 def expand(cnp.ndarray ptr, dtype):
     cdef Segments job = segments_of(ptr)
     numbers = empty((job.ptr[job.count],), dtype)
-    job.new_idx = indices_of(numbers)
+    job.idx = indices_of(numbers)
     parallel_for(expand_task, &job, job.shares, workers_for(job.shares * CHUNK))
     return numbers
 
 
 cdef void expand_task(void* argument, Py_ssize_t share, int worker) noexcept nogil:
     cdef Segments* job = <Segments*>argument
-    if job.new_idx.wide:
-        expand_share(job, share, <int64_t*>job.new_idx.data)
+    if job.idx.wide:
+        expand_share(job, share, <int64_t*>job.idx.data)
     else:
-        expand_share(job, share, <int32_t*>job.new_idx.data)
+        expand_share(job, share, <int32_t*>job.idx.data)
 
 
 cdef void expand_share(Segments* job, Py_ssize_t share, Index* numbers) noexcept nogil:
@@ -158,7 +157,7 @@ cdef bint share_rises(Ordering* job, Py_ssize_t share, Index* minor) noexcept no
     return not falls
 
 
-include "sorting.pxi"
+include "grouping.pxi"
 
 
 cdef struct Search:

@@ -30,6 +30,7 @@ cdef enum:
     STRIP_BYTES = 1 << 15  # of a dense result, which stay in the cache once zeroed
     SHORT_RUN_BYTES = 128
     RUNS_AHEAD = 8
+    PICK_GROUP = 4
 
 
 cdef inline void copy_item(char* target, const char* source, Py_ssize_t size) noexcept nogil:
@@ -280,23 +281,45 @@ ctypedef fused Word:
 
 cdef inline void pick(Taking* job, Py_ssize_t task, Word* target, Py_ssize_t words) noexcept nogil:
     cdef Py_ssize_t copy = task // job.shares, share = task % job.shares, item, place
+    cdef Py_ssize_t start = job.targets * share // job.shares
+    cdef Py_ssize_t stop = job.targets * (share + 1) // job.shares
     cdef Py_ssize_t size = words * sizeof(Word)
     cdef const char* source = job.source + copy * job.sources * size
     cdef Indices index = job.index
-    cdef Word word
     target += copy * job.targets * words
-    if job.sources == 0:
-        source = <char*>target  # something to read in place of nothing
-    for item in range(job.targets * share // job.shares, job.targets * (share + 1) // job.shares):
+    if words == 1 and job.sources and not index.wide:
+        start += pick_words(target + start, source, <int32_t*>index.data + start, stop - start)
+    for item in range(start, stop):
         place = index_at(index, item)
-        if words == 1:
-            # Absent items come in no order that a branch could predict.
-            memcpy(&word, source + max(place, 0) * size, sizeof(Word))
-            target[item] = word & -<Word>(place >= 0)
-        elif place >= 0:
+        if place >= 0:
             copy_item(<char*>(target + item * words), source + place * size, size)
         else:
             memset(target + item * words, 0, size)
+
+
+cdef inline Py_ssize_t pick_words(
+    Word* target, const char* source, const int32_t* index, Py_ssize_t count
+) noexcept nogil:
+    """The usual case, for as many whole groups as there are. Returns the items done."""
+    cdef Word word
+    cdef int64_t place, is_present
+    cdef Py_ssize_t i, item = 0
+    cdef int32_t signs = 0
+    for i in range(count):
+        signs |= index[i]
+    while item + PICK_GROUP <= count:
+        if signs >= 0:
+            for i in range(PICK_GROUP):
+                memcpy(&word, source + <size_t>index[item + i] * sizeof(Word), sizeof(Word))
+                target[item + i] = word
+        else:  # Absent items come in no order that a branch could predict.
+            for i in range(PICK_GROUP):
+                place = index[item + i]
+                is_present = ~place >> 63
+                memcpy(&word, source + (place & is_present) * sizeof(Word), sizeof(Word))
+                target[item + i] = word & <Word>is_present
+        item += PICK_GROUP
+    return item
 
 
 cdef void sum_task(void* argument, Py_ssize_t task, int worker) noexcept nogil:

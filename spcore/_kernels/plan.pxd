@@ -32,6 +32,7 @@ cdef class Plan:
 cdef bint choose(str strategy, bint favoured) except -1
 cdef bint is_banded(pattern) except -1
 cdef bint has_strays(pattern) except -1
+cdef double share_of_strays(cnp.ndarray indices, Py_ssize_t reach, Py_ssize_t samples) except -1
 cdef Plan plan_rows(view, pattern, Py_ssize_t least_work=*)
 cdef Plan plan_entries(pattern)
 

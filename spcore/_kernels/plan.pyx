@@ -137,7 +137,7 @@ cdef bint is_banded(pattern) except -1:
     if "banded" not in plans:
         # Among few columns, that happens by chance.
         is_wide = storage.extent[1] > 8 * LOOK_BACK
-        plans["banded"] = is_wide and share_of_strays(storage, 1, 32) < 0.25
+        plans["banded"] = is_wide and share_of_strays(storage.minor, 1, 32) < 0.25
     return plans["banded"]
 
 
@@ -146,14 +146,14 @@ cdef bint has_strays(pattern) except -1:
     storage = pattern.storage
     cdef dict plans = storage.plans
     if "strays" not in plans:
-        plans["strays"] = share_of_strays(storage, 256, 512) > 0.02
+        plans["strays"] = share_of_strays(storage.minor, 256, 512) > 0.02
     return plans["strays"]
 
 
-cdef double share_of_strays(storage, Py_ssize_t reach, Py_ssize_t samples) except -1:
+cdef double share_of_strays(cnp.ndarray indices, Py_ssize_t reach, Py_ssize_t samples) except -1:
     """Of a sample of the entries, those that have none of the last few within ``reach``."""
-    cdef Indices minor = indices_of(storage.minor)
-    cdef Py_ssize_t sample, entry, before, near = 0, entries = storage.slots
+    cdef Indices minor = indices_of(indices)
+    cdef Py_ssize_t sample, entry, before, near = 0, entries = indices.shape[0]
     for sample in range(samples if entries > 4 * LOOK_BACK else 0):
         entry = LOOK_BACK + (entries - LOOK_BACK) * sample // samples
         for before in range(entry - 1, entry - 1 - LOOK_BACK, -1):

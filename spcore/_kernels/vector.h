@@ -166,6 +166,9 @@ template <class T> struct vec {
     else v += blend<1>(a.v, swap<1>(a.v)) * x.v + blend<1>(swap<1>(a.v), a.v) * times_i(x.v);
   }
 
+  // For integers: add 1 in each lane in which `keys` is larger than `key`.
+  CYTHON_INLINE void count_larger(const vec& keys, T key) { v -= (Raw)(keys.v > key); }
+
   // Lane i becomes the sum of the lanes of rows[i]. There are `lanes` rows, which are spoilt.
   // The shuffles across halves of a register are the slow ones, so they come last, when few are left.
   template <int step = 1> CYTHON_INLINE void sum_each(vec* rows) {

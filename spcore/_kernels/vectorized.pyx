@@ -7,7 +7,7 @@ from libc.stdint cimport INT64_MAX, INT64_MIN, UINT64_MAX
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from spcore._kernels.memory cimport CACHE_LINE, MAX_DIMS, empty, view_of
+from spcore._kernels.memory cimport CACHE_LINE, MAX_DIMS, empty, empty_like, view_of
 from spcore._kernels.plan cimport (
     MOST_ROWS, Plan, Span, choose, has_strays, is_banded, nth_row, plan_entries, plan_rows,
     share_start, shifts,
@@ -57,6 +57,7 @@ cdef extern from "vector.h" nogil:
         void add(vec[T]& x)
         void add_scaled(T a, vec[T]& x)
         void add_product(vec[T]& a, vec[T]& x)
+        void count_larger(vec[T]& keys, T key)
         void sum_each(vec[T]* rows)
         void transpose()
         T sum()
@@ -98,6 +99,7 @@ include "extremes.pxi"
 include "attention_tiles.pxi"
 include "attention.pxi"
 include "attention_backward.pxi"
+include "sorting.pxi"
 include "row_unions.pxi"
 include "symbolic.pxi"
 include "spgemm.pxi"

@@ -38,9 +38,9 @@ def overlay(a: Pattern, b: Pattern, unites: bool) -> Overlay | None:
         else:
             names, ptr_a, ptr_b = None, a.storage.by_major.ptr, b.storage.by_major.ptr
         idx_a, idx_b = (P.storage.minor.astype(dtype, copy=False) for P in (a, b))
-        ptr, idx, from_a, from_b = backend.merge_segments(ptr_a, idx_a, ptr_b, idx_b, unites)
-        if len(idx) == a.slots == b.slots:
+        if a.slots == b.slots and (ptr_a == ptr_b).all() and (idx_a == idx_b).all():
             return None
+        ptr, idx, from_a, from_b = backend.merge_segments(ptr_a, idx_a, ptr_b, idx_b, unites)
         result = from_lines(form, ptr, idx, names)
     target, width = result.entry_shape, math.prod(form.blocksize)
     return Overlay(
