@@ -176,17 +176,28 @@ cdef void exchange_task(void* argument, Py_ssize_t task, int worker) noexcept no
 cdef inline void exchange_block(
     Exchange* job, Matrix values, Matrix dense, Py_ssize_t entry, Py_ssize_t row
 ) noexcept nogil:
-    cdef Py_ssize_t i, j, width = job.width, size = job.itemsize
+    cdef Py_ssize_t width = job.width, size = job.itemsize
     cdef Matrix block = from_corner(dense, row * job.height, index_at(job.col, entry) * width)
     values.data += entry * job.values.entry_stride
     if values.col_stride == dense.col_stride == size:
         width, size = 1, size * width  # a row of a block moves at once
-    for i in range(job.height):
-        for j in range(width):
-            if job.to_dense:
-                copy_item(from_corner(block, i, j).data, from_corner(values, i, j).data, size)
-            else:
-                copy_item(from_corner(values, i, j).data, from_corner(block, i, j).data, size)
+    if job.to_dense:
+        values, block = block, values
+    if size == 4:
+        copy_matrix(values, block, job.height, width, 4)
+    elif size == 8:
+        copy_matrix(values, block, job.height, width, 8)
+    else:
+        copy_matrix(values, block, job.height, width, size)
+
+
+cdef inline void copy_matrix(
+    Matrix target, Matrix source, Py_ssize_t rows, Py_ssize_t cols, Py_ssize_t size
+) noexcept nogil:
+    cdef Py_ssize_t i, j
+    for i in range(rows):
+        for j in range(cols):
+            copy_item(from_corner(target, i, j).data, from_corner(source, i, j).data, size)
 
 
 cdef inline void exchange_entries(

@@ -18,8 +18,9 @@ cdef struct Panels:
     Py_ssize_t step, panel_step  # in numbers, from row to row and from panel to panel
     Py_ssize_t rows, cols
     bint packed
-    # If each worker packs the panel that it is at: a cache line that says which, and the panel.
+    # If each worker packs panels for itself: for each, a cache line that says which, and the panel.
     Scratch own
+    Py_ssize_t own_step  # in bytes, from one to the next; 0 if a worker keeps only the latest
 
 
 cdef struct Held:
@@ -36,11 +37,11 @@ cdef struct Packing:
 
 cdef object describe_panels(
     Panels* panels, Batch* batch, cnp.ndarray x, bint transposed, Py_ssize_t width, double reuse,
-    bint banded, int workers=0,
+    bint banded, int workers=0, bint in_turn=False,
 ):
     """Describe ``x`` or its transpose, packed if it must be or if that pays for ``reuse``.
 
-    So many ``workers``, which go through the panels one by one, may each pack their own.
+    So many ``workers`` may each pack their own: one at a time if they take the panels ``in_turn``.
     Returns what the panels point into, for the caller to keep alive.
     """
     x = aligned(x)
@@ -70,13 +71,15 @@ cdef object describe_panels(
     cdef bint gains = not tidy and rows * cols * size >= 8192
     cdef cnp.dtype dtype = compute_dtype(first.kind)
     cdef Py_ssize_t row_bytes = padded_bytes(width * dtype.itemsize)
+    cdef Py_ssize_t kept = 1 if in_turn else panels.count
     if workers and cols > 1 and choose(
         "own panels",
-        (gains or not readable)
-        and own_panels_pay(rows * row_bytes, reuse / ceil_div(workers, panels.count), workers),
+        (gains or not readable) and own_panels_pay(
+            kept * rows * row_bytes, reuse / ceil_div(kept * workers, panels.count), workers
+        ),
     ):
         panels.step, panels.packed = row_bytes // dtype.itemsize, True
-        return x, make_own_panels(panels, workers, dtype)
+        return x, make_own_panels(panels, workers, kept, dtype)
     panels.packed = not readable or choose("pack", gains and reuse >= PACK_FROM_REUSE)
     return pack(panels, batch, x.swapaxes(-1, -2) if transposed else x) if panels.packed else x
 
@@ -99,12 +102,19 @@ cdef bint wants_prefetch(
     return choose("prefetch", rows * row_bytes > cache)
 
 
-cdef cnp.ndarray make_own_panels(Panels* panels, int workers, cnp.dtype dtype):
-    cdef Py_ssize_t worker, size = CACHE_LINE // dtype.itemsize + panels.rows * panels.step
-    memory = make_scratch(&panels.own, workers, size, dtype)
+cdef cnp.ndarray make_own_panels(Panels* panels, int workers, Py_ssize_t kept, cnp.dtype dtype):
+    cdef Py_ssize_t worker, i, size = panels.rows * panels.step * dtype.itemsize
+    size = CACHE_LINE * (1 + ceil_div(size, CACHE_LINE))
+    panels.own_step = size if kept > 1 else 0
+    memory = make_scratch(&panels.own, workers, kept * size // dtype.itemsize, dtype)
     for worker in range(workers):
-        (<Held*>(panels.own.data + worker * panels.own.step))[0] = Held(NULL, -1)
+        for i in range(kept):
+            held_by(panels, worker, i)[0] = Held(NULL, -1)
     return memory
+
+
+cdef inline Held* held_by(const Panels* panels, Py_ssize_t worker, Py_ssize_t panel) noexcept nogil:
+    return <Held*>(panels.own.data + worker * panels.own.step + panel * panels.own_step)
 
 
 cdef inline const Number* panel_of(
@@ -113,7 +123,7 @@ cdef inline const Number* panel_of(
     """A panel of the matrix whose ``first_panel`` is given."""
     if not panels.own.data:
         return matrix + panel * panels.panel_step
-    cdef Held* held = <Held*>(panels.own.data + worker * panels.own.step)
+    cdef Held* held = held_by(panels, worker, panel)
     cdef Number* packed = <Number*>(<char*>held + CACHE_LINE)
     cdef Matrix source = panels.operand.first
     cdef Py_ssize_t col = panel * panels.width

@@ -51,21 +51,21 @@ def sddmm(
     describe_scaling(&job.scaling, alpha, beta, addend, kind)
 
     cdef double products = <double>cnp.PyArray_SIZE(out) * job.depth
+    cdef int workers = workers_for(products * size / VECTOR_BYTES + 4.0 * cnp.PyArray_SIZE(out))
     cdef bint banded = job.height * job.width == 1 and is_banded(pattern)
     cdef double reuse = products / max(cnp.PyArray_SIZE(right), 1)
     cdef bint fills_lanes = 2 * job.width * size > VECTOR_BYTES or job.depth <= 8 * job.width
     job.as_tiles = job.depth == 0 or choose("tiles", job.width >= TILES_FROM_WIDTH and fills_lanes)
     # The factor that follows the stored order is read in sequence, and gains nothing from packing.
     cdef bint by_columns = pattern.transposed
-    left = describe_panels(
+    left_panels = describe_panels(
         &job.left, &job.batch, left, False, job.depth, reuse * (by_columns and not job.as_tiles),
-        banded,
+        banded, workers,
     )
-    if job.as_tiles:
-        right = describe_panels(&job.right, &job.batch, right, False, job.width, reuse, banded)
-    else:
-        reuse *= not by_columns
-        right = describe_panels(&job.right, &job.batch, right, True, job.depth, reuse, banded)
+    right_panels = describe_panels(
+        &job.right, &job.batch, right, not job.as_tiles, job.width if job.as_tiles else job.depth,
+        reuse * (job.as_tiles or not by_columns), banded, workers,
+    )
     cdef Py_ssize_t minors = job.rows if by_columns else job.cols
     job.prefetches = wants_prefetch(pattern, minors, job.depth * size, banded)
     job.by_columns = by_columns
@@ -77,7 +77,6 @@ def sddmm(
     if job.in_order and choose("slabs", is_crowded and job.depth * size > DOT_SLABS_ABOVE_BYTES):
         job.slab_bits, job.prefetches = int(max(minors // SLABS, 1)).bit_length(), False
 
-    cdef int workers = workers_for(products * size / VECTOR_BYTES + 4.0 * cnp.PyArray_SIZE(out))
     cdef Py_ssize_t staged = plan.most_entries * job.height * job.width
     cdef bint adds_directly = (
         addend is not None and alpha == beta == 1 and job.addend.entry_stride == size
@@ -87,7 +86,7 @@ def sddmm(
         staged = 0
     scratch = make_scratch(&job.scratch, workers, staged, dtype)
     parallel_for(sddmm_task, &job, job.batch.shared_count * job.span_count, workers)
-    del scratch
+    del scratch, left_panels, right_panels
 
 
 cdef void sddmm_task(void* argument, Py_ssize_t task, int worker) noexcept nogil:
@@ -95,18 +94,18 @@ cdef void sddmm_task(void* argument, Py_ssize_t task, int worker) noexcept nogil
     cdef char* scratch = job.scratch.data + worker * job.scratch.step
     cdef Kind kind = compute_kind(job.out.first.kind)
     if kind == FLOAT32:
-        sample_span(job, task, <float*>scratch)
+        sample_span(job, task, worker, <float*>scratch)
     elif kind == FLOAT64:
-        sample_span(job, task, <double*>scratch)
+        sample_span(job, task, worker, <double*>scratch)
     elif kind == COMPLEX64:
-        sample_span(job, task, <float complex*>scratch)
+        sample_span(job, task, worker, <float complex*>scratch)
     elif kind == COMPLEX128:
-        sample_span(job, task, <double complex*>scratch)
+        sample_span(job, task, worker, <double complex*>scratch)
     else:
-        sample_span(job, task, <uint64_t*>scratch)
+        sample_span(job, task, worker, <uint64_t*>scratch)
 
 
-cdef void sample_span(Sddmm* job, Py_ssize_t task, Number* scratch) noexcept nogil:
+cdef void sample_span(Sddmm* job, Py_ssize_t task, int worker, Number* scratch) noexcept nogil:
     cdef Py_ssize_t shared = task // job.span_count
     cdef Span span = job.spans[task % job.span_count]
     cdef Matrix out = matrix_at(&job.out, &job.batch, shared, 0)
@@ -118,12 +117,12 @@ cdef void sample_span(Sddmm* job, Py_ssize_t task, Number* scratch) noexcept nog
     cdef const Number* left = <Number*>first_panel(&job.left, &job.batch, shared, span.matrix)
     cdef const Number* right = <Number*>first_panel(&job.right, &job.batch, shared, span.matrix)
 
-    left -= span.matrix * job.rows * job.left.step  # the coordinates are folded
+    # The coordinates are folded.
+    left = panel_of(&job.left, left, 0, worker) - span.matrix * job.rows * job.left.step
     if job.as_tiles:
-        right -= span.matrix * (job.cols // job.width) * job.right.panel_step
-        sample_tiles(job, span, left, right, products)
+        sample_tiles(job, span, worker, left, right, products)
     else:
-        right -= span.matrix * job.cols * job.right.step
+        right = panel_of(&job.right, right, 0, worker) - span.matrix * job.cols * job.right.step
         sample_dots(job, span, left, right, direct_addend, products)
 
     if not scratch:
@@ -141,7 +140,7 @@ cdef void sample_span(Sddmm* job, Py_ssize_t task, Number* scratch) noexcept nog
 
 
 cdef void sample_tiles(
-    Sddmm* job, Span span, const Number* left, const Number* right, Number* products
+    Sddmm* job, Span span, int worker, const Number* left, const Number* right, Number* products
 ) noexcept nogil:
     """Each block is the product of a one-block row, whose values are rows of ``left``."""
     cdef int64_t[2] ptr = [0, 1]
@@ -153,10 +152,12 @@ cdef void sample_tiles(
     rows.row_step, rows.col_step = job.left.step, 1
     rows.x_step, rows.y_step = job.right.step, job.width
     cdef Py_ssize_t entry, col, part = even_width(job.width, sizeof(Number), TILE_VECTORS)
+    cdef Py_ssize_t first_col = span.matrix * job.right.count
+    cdef const Number* panel
     for entry in range(span.start, span.stop):
-        col = 0
+        panel, col = panel_of(&job.right, right, index_at(job.col, entry) - first_col, worker), 0
         while col < job.width:
-            rows.x = right + index_at(job.col, entry) * job.right.panel_step + col
+            rows.x = panel + col
             rows.y, rows.cols = products + col, min(part, job.width - col)
             one_block(&rows, left + index_at(job.row, entry) * job.height * job.left.step)
             col += part

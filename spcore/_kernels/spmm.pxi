@@ -54,7 +54,7 @@ def spmm(
     )
     panels = describe_panels(
         &job.x, &job.batch, x, transposed, width, products / max(cnp.PyArray_SIZE(x), 1), banded,
-        workers if by_panels else 0,
+        workers if by_panels else 0, True,
     )
     job.times_vector = area == 1 and job.cols == 1 and job.x.step == 1
 

@@ -49,8 +49,11 @@ def from_lines(
         return Pattern.listed(form, row if names is None else names[row], idx, canonical=canonical)
 
 
-def assemble(form: Form, row: Array, col: Array, source: Shape) -> Step:
-    """Sort and merge any folded block coordinates, whose values have the last axes ``source``."""
+def assemble(form: Form, row: Array, col: Array, source: Shape, *, ordered: bool = False) -> Step:
+    """Sort and merge any folded block coordinates, whose values have the last axes ``source``.
+
+    ``ordered`` promises that they are distinct, and sorted by rows or by columns.
+    """
     backend = backend_for(device_of(row))
     dtype = index_dtype(*form.extent, len(row))
     major, minor = (x.astype(dtype, copy=False) for x in form.major_first(row, col))
@@ -60,7 +63,7 @@ def assemble(form: Form, row: Array, col: Array, source: Shape) -> Step:
         names, ranks = backend.xp.unique(major, return_inverse=True)
         major, majors = ranks.astype(dtype), len(names)
     view = View(*backend.compress(major, minor, majors))
-    return _finish(form, view, source, names)
+    return _finish(form, view, source, names, canonical=ordered)
 
 
 @derived
@@ -70,10 +73,11 @@ def convert(pattern: Pattern, form: Form) -> Step:
         return _convert_meta(pattern, form)
     if form.blocksize != pattern.blocksize:
         return _reblock(pattern, form)
+    ordered = pattern.storage.is_canonical
     if not form.compressed and not (pattern.form.compressed and not pattern.transposed):
-        return assemble(form, *pattern.coordinates, pattern.entry_shape)
+        return assemble(form, *pattern.coordinates, pattern.entry_shape, ordered=ordered)
     view = (pattern.T if form.by_columns else pattern).row_view
-    return _finish(form, view, pattern.entry_shape, canonical=pattern.storage.is_canonical)
+    return _finish(form, view, pattern.entry_shape, canonical=ordered)
 
 
 @derived
@@ -135,12 +139,12 @@ def _finish(
     backend = backend_for(device_of(view.ptr))
     ptr, idx, perm, runs = view.ptr, view.idx, view.perm, None
     if not canonical:
-        xp = backend.xp
         idx, perm = backend.sort_segments(ptr, idx, perm)
-        starts_run = xp.ones(len(idx) + 1, bool)
-        starts_run[1:-1] = idx[1:] != idx[:-1]
-        starts_run[ptr] = True
-        if not starts_run.all():
+        if not backend.is_canonical(ptr, None, idx):
+            xp = backend.xp
+            starts_run = xp.ones(len(idx) + 1, bool)
+            starts_run[1:-1] = idx[1:] != idx[:-1]
+            starts_run[ptr] = True
             runs = xp.flatnonzero(starts_run)
             ptr, idx = xp.searchsorted(runs, ptr), idx[runs[:-1]]
     pattern = from_lines(form, ptr, idx, names)

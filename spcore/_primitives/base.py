@@ -38,6 +38,8 @@ class Primitive(Dispatcher):
 def shared_axes(entry_shape: Shape, values: Array) -> Shape:
     """The leading axes of ``values``, after checking that the rest is ``entry_shape``."""
     shape = values.shape
+    if len(shape) == len(entry_shape) and shape == entry_shape:
+        return ()
     leading = len(shape) - len(entry_shape)
     if leading < 0 or shape[leading:] != entry_shape:
         raise ValueError(
