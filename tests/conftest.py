@@ -2,8 +2,10 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from spcore._cpu import vectorized
 from spcore._kernels.plan import FORCED_STRATEGIES
+
+import spcore
+from spcore._cpu import vectorized
 
 pytest.register_assert_rewrite("tests.table")
 
@@ -30,8 +32,6 @@ def each_register_width(request, monkeypatch):
 @pytest.fixture
 def set_threads():
     """``set_num_threads``, undone after the test."""
-    import spcore
-
     before = spcore.get_num_threads()
     yield spcore.set_num_threads
     spcore.set_num_threads(before)

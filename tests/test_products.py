@@ -85,7 +85,9 @@ def test_sampled_products_take_any_strides(make, blocksize, depth, arrange, arra
 
 
 @pytest.mark.parametrize("dtype", COMPUTED, ids=str)
-@pytest.mark.parametrize("blocksize", [(1, 1), (2, 2), (4, 4), (7, 5), (12, 12), (16, 16), (3, 33)], ids=str)
+@pytest.mark.parametrize(
+    "blocksize", [(1, 1), (2, 2), (4, 4), (7, 5), (12, 12), (16, 16), (3, 33)], ids=str
+)
 def test_every_width(dtype, blocksize, each_register_width):
     make = Maker(Case("bsr", dtype))
     A = sparse(make, blocksize, grid=(7, 30))
@@ -95,6 +97,21 @@ def test_every_width(dtype, blocksize, each_register_width):
         assert_matches(A.T @ left, dense(A).T @ dense(left))
         result = sp.sampled_addmm(A, left, right.T, beta=0)
         assert_matches(result, sampled_product(A, left, right.T))
+
+
+@pytest.mark.parametrize("dtype", [*HALVES, *COMPUTED], ids=str)
+@pytest.mark.parametrize("blocksize", [(1, 1), (4, 4), (2, 20)], ids=str)
+def test_tall_factors_in_either_order(dtype, blocksize):
+    rng = np.random.default_rng(0)
+    D = rng.integers(-1, 2, (600, 540)) * (rng.random((600, 540)) < 0.02)
+    A = sp.asarray(D.astype(dtype), "bsr", blocksize=blocksize)
+    for width, order in itertools.product((3, 8, 13, 17, 47), "CF"):
+        x, y = (rng.integers(-1, 2, (size, width)) for size in (540, 600))
+        given_x, given_y = x.astype(dtype, order), y.astype(dtype, order)
+        np.testing.assert_array_equal(A @ given_x, (D @ x).astype(dtype))
+        np.testing.assert_array_equal(given_y.T @ A, (y.T @ D).astype(dtype))
+        sampled = sp.sampled_addmm(A, given_y, given_x.T).to_dense()
+        np.testing.assert_array_equal(sampled, (D + (y @ x.T) * stored(A)).astype(dtype))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

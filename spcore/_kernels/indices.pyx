@@ -7,7 +7,7 @@ from libcpp.algorithm cimport is_sorted
 
 from spcore._kernels.memory cimport empty, empty_like
 from spcore._kernels.plan cimport choose, segments_rise, share_of_strays, share_start
-from spcore._kernels.strided cimport Index, Indices, ceil_div, index_at, indices_of
+from spcore._kernels.strided cimport Index, Indices, ceil_div, indices_of
 from spcore._kernels.task_runner cimport parallel_for, workers_for
 
 import numpy as np

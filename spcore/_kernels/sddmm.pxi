@@ -132,6 +132,15 @@ cdef void sample_span(Sddmm* job, Py_ssize_t task, int worker, Number* scratch) 
         out.col_stride, addend.col_stride = job.out.entry_stride, job.addend.entry_stride
         finish(out, addend, &job.scaling, products, 0, 1, span.stop - span.start)
         return
+    if (
+        job.out.entry_stride == job.height * out.row_stride
+        and job.addend.entry_stride == job.height * addend.row_stride
+    ):  # the blocks are one tall matrix
+        finish(
+            out, addend, &job.scaling, products, job.width, (span.stop - span.start) * job.height,
+            job.width,
+        )
+        return
     for _ in range(span.start, span.stop):
         finish(out, addend, &job.scaling, products, job.width, job.height, job.width)
         out.data += job.out.entry_stride

@@ -131,15 +131,6 @@ cdef inline void stage_rows(
                     )
 
 
-cdef inline void move_run(
-    const bint writes, char* stored, Py_ssize_t stride, Kind kind, Floating* run, Py_ssize_t count
-) noexcept nogil:
-    if writes:
-        write_run(stored, stride, kind, run, count)
-    else:
-        read_run(run, stored, stride, kind, count)
-
-
 cdef void softmax_rows(Softmax* job, Span span, const Floating* x, Floating* y) noexcept nogil:
     """``x`` and ``y`` may be the same."""
     cdef Py_ssize_t i, j, row, line, start, length, area = job.height * job.width

@@ -143,19 +143,22 @@ cdef inline const Number* span_values(
 
     rows.row_step, rows.col_step = rows.width, 1
     scratch -= span.start * area
-    if area > 1:
+    cdef bint is_run = area == 1 or (
+        is_one_run(values, rows.width) and stride == area * values.col_stride
+    )
+    if is_run and not perm.data:
+        read_run(
+            scratch + span.start * area, values.data + span.start * stride, stride // area,
+            values.kind, (span.stop - span.start) * area,
+        )
+    elif area > 1:
         for entry in range(span.start, span.stop):
             block.data = values.data + index_at(perm, entry) * stride
             read_matrix(scratch + entry * area, rows.width, block, rows.height, rows.width)
-    elif perm.data:
+    else:
         for entry in range(span.start, span.stop):
             block.data = values.data + index_at(perm, entry) * stride
             read_run(scratch + entry, block.data, 0, values.kind, 1)
-    else:
-        read_run(
-            scratch + span.start, values.data + span.start * stride, stride, values.kind,
-            span.stop - span.start,
-        )
     return scratch
 
 

@@ -2,7 +2,6 @@
 
 cdef enum:
     RUN = 256  # numbers converted at a time on the stack
-    MOST_LANES = 16
 
 
 # What becomes of a product on its way out: alpha * product + beta * addend.
@@ -33,181 +32,33 @@ cdef int write_number(void* target, number, Kind kind) except -1:
     return 0
 
 
-cdef inline float float_from_bits(uint32_t bits) noexcept nogil:
-    cdef float number
-    memcpy(&number, &bits, 4)
-    return number
+cdef inline bint is_one_run(Matrix matrix, Py_ssize_t cols) noexcept nogil:
+    return matrix.row_stride == cols * matrix.col_stride
 
 
-cdef inline uint32_t bits_of(float number) noexcept nogil:
-    cdef uint32_t bits
-    memcpy(&bits, &number, 4)
-    return bits
+cdef inline bint lies_in_half_columns(Matrix matrix, Py_ssize_t rows) noexcept nogil:
+    return matrix.row_stride == 2 != matrix.col_stride and rows >= FEW_HALVES
 
 
-# The half conversions are selects on integers, which every compiler vectorises.
-cdef inline float from_float16(uint32_t half) noexcept nogil:
-    cdef int32_t size = half & 0x7FFF
-    cdef uint32_t tiny = bits_of(<float>size * float_from_bits(103 << 23))  # in units of 2**-24
-    cdef uint32_t normal = (size << 13) + ((224 if size >= 0x7C00 else 112) << 23)
-    return float_from_bits((half & 0x8000) << 16 | (tiny if size < 0x400 else normal))
-
-
-cdef inline uint16_t to_float16(float number) noexcept nogil:
-    cdef uint32_t bits = bits_of(number)
-    cdef int32_t size = bits & 0x7FFF_FFFF
-    # Adding a half leaves units of 2**-24 in the last bits, rounded to even.
-    cdef int32_t tiny = bits_of(float_from_bits(size) + <float>0.5) - 0x3F00_0000
-    cdef int32_t normal = min((size - (112 << 23) + 0xFFF + (size >> 13 & 1)) >> 13, 0x7C00)
-    cdef int32_t finite = tiny if size < 113 << 23 else normal
-    return (bits >> 16 & 0x8000) | (0x7E00 if size > 0x7F80_0000 else finite)
-
-
-cdef inline uint16_t to_bfloat16(float number) noexcept nogil:
-    cdef uint32_t bits = bits_of(number)
-    return 0x7FC0 if number != number else (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
-
-
-cdef inline void copy_run(
-    Number* target, Py_ssize_t target_step, const Number* source, Py_ssize_t source_step,
-    Py_ssize_t count,
+cdef void move_half_columns(
+    bint writes, Matrix halves, float* plain, Py_ssize_t step, Py_ssize_t rows, Py_ssize_t cols
 ) noexcept nogil:
-    cdef vec[Number] part
-    cdef Py_ssize_t i, lanes = VECTOR_BYTES // sizeof(Number)
-    if target_step != 1 or source_step != 1 or count < lanes:
-        for i in range(count):
-            target[i * target_step] = source[i * source_step]
-        return
-    for i in range(ceil_div(count, lanes)):
-        part.load(source + min(i * lanes, count - lanes))
-        part.store(target + min(i * lanes, count - lanes))
-
-
-cdef inline void read_halves(
-    float* target, const uint16_t* source, Py_ssize_t step, Kind kind, Py_ssize_t count
-) noexcept nogil:
-    cdef Py_ssize_t i
-    if kind == FLOAT16:
-        for i in range(count):
-            target[i] = from_float16(source[i * step])
-    else:
-        for i in range(count):
-            target[i] = float_from_bits(<uint32_t>source[i * step] << 16)
-
-
-cdef inline void write_halves(
-    uint16_t* target, Py_ssize_t step, Kind kind, const float* source, Py_ssize_t count
-) noexcept nogil:
-    cdef Py_ssize_t i
-    if kind == FLOAT16:
-        for i in range(count):
-            target[i * step] = to_float16(source[i])
-    else:
-        for i in range(count):
-            target[i * step] = to_bfloat16(source[i])
-
-
-cdef inline void read_run(
-    Number* target, const char* source, Py_ssize_t stride, Kind kind, Py_ssize_t count
-) noexcept nogil:
-    cdef Py_ssize_t i
-    if kind < FLOAT16:
-        copy_run(target, 1, <const Number*>source, stride // <Py_ssize_t>sizeof(Number), count)
-    elif Number is float:
-        if stride == 2:  # only a constant step is vectorised
-            read_halves(target, <const uint16_t*>source, 1, kind, count)
-        else:
-            read_halves(target, <const uint16_t*>source, stride // 2, kind, count)
-    elif Number is uint64_t:
-        for i in range(count):
-            if kind == INT32:
-                target[i] = (<const uint32_t*>(source + i * stride))[0]
-            elif kind == INT16:
-                target[i] = (<const uint16_t*>(source + i * stride))[0]
-            else:
-                target[i] = <uint8_t>source[i * stride]
-
-
-cdef inline void write_run(
-    char* target, Py_ssize_t stride, Kind kind, const Number* source, Py_ssize_t count
-) noexcept nogil:
-    cdef Py_ssize_t i
-    if kind < FLOAT16:
-        copy_run(<Number*>target, stride // <Py_ssize_t>sizeof(Number), source, 1, count)
-    elif Number is float:
-        if stride == 2:
-            write_halves(<uint16_t*>target, 1, kind, source, count)
-        else:
-            write_halves(<uint16_t*>target, stride // 2, kind, source, count)
-    elif Number is uint64_t:
-        for i in range(count):
-            if kind == INT32:
-                (<uint32_t*>(target + i * stride))[0] = <uint32_t>source[i]
-            elif kind == INT16:
-                (<uint16_t*>(target + i * stride))[0] = <uint16_t>source[i]
-            else:
-                target[i * stride] = <uint8_t>(source[i] != 0 if kind == BOOL else source[i])
-
-
-cdef void transpose(
-    Number* target, Py_ssize_t target_step, const Number* source, Py_ssize_t source_step,
-    Py_ssize_t rows, Py_ssize_t cols,
-) noexcept nogil:
-    """``target[j, i] = source[i, j]``. Whole cache lines move at a time on both sides."""
-    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(Number), line = CACHE_LINE // sizeof(Number)
-    cdef Py_ssize_t band, square, i, j
-    cdef const Number* corner
-    for band in range(ceil_div(rows, line)):
-        for square in range(ceil_div(cols, lanes)):
-            i, j = band * line, square * lanes
-            while i < min((band + 1) * line, rows):
-                corner = source + i * source_step + j
-                if i + lanes <= rows and j + lanes <= cols:
-                    transpose_square(
-                        target + j * target_step + i, target_step, corner, source_step, lanes, lanes
-                    )
-                else:
-                    transpose_edge(
-                        target + j * target_step + i, target_step, corner, source_step,
-                        min(rows - i, lanes), min(cols - j, lanes),
-                    )
-                i += lanes
-
-
-cdef inline void transpose_square(
-    Number* target, Py_ssize_t target_step, const Number* source, Py_ssize_t source_step,
-    Py_ssize_t rows, Py_ssize_t cols,
-) noexcept nogil:
-    """``transpose`` for up to as many rows and columns as a register has lanes."""
-    cdef vec[Number] square[MOST_LANES]
-    cdef Prefix read, written
-    cdef Py_ssize_t k, lanes = VECTOR_BYTES // sizeof(Number)
-    read.set(cols * sizeof(Number))
-    written.set(rows * sizeof(Number))
-    for k in range(lanes):
-        if cols == lanes:
-            square[k].load(source + min(k, rows - 1) * source_step)
-        else:
-            square[k].load_first(source + min(k, rows - 1) * source_step, read)
-    square[0].transpose()
-    for k in range(lanes):
-        if k < cols and rows == lanes:
-            square[k].store(target + k * target_step)
-        elif k < cols:
-            square[k].store_first(target + k * target_step, written)
-
-
-cdef void transpose_edge(
-    Number* target, Py_ssize_t target_step, const Number* source, Py_ssize_t source_step,
-    Py_ssize_t rows, Py_ssize_t cols,
-) noexcept nogil:
-    cdef Py_ssize_t i, j
-    if MASKS_ARE_FREE and rows * cols * sizeof(Number) > 3 * VECTOR_BYTES:
-        transpose_square(target, target_step, source, source_step, rows, cols)
-        return
-    for j in range(cols):
-        for i in range(rows):
-            target[j * target_step + i] = source[i * source_step + j]
+    """Convert along the columns, where they lie in runs, and transpose a few at a time."""
+    cdef float columns[MOST_LANES * RUN]
+    cdef Py_ssize_t band, group, j, top, left, height, width
+    cdef char* column
+    for band in range(ceil_div(rows, RUN)):
+        for group in range(ceil_div(cols, MOST_LANES)):
+            top, left = band * RUN, group * MOST_LANES
+            height = min(rows - top, <Py_ssize_t>RUN)
+            width = min(cols - left, <Py_ssize_t>MOST_LANES)
+            if writes:
+                transpose(&columns[0], RUN, plain + top * step + left, step, height, width)
+            for j in range(width):
+                column = from_corner(halves, top, left + j).data
+                move_run(writes, column, 2, halves.kind, &columns[j * RUN], height)
+            if not writes:
+                transpose(plain + top * step + left, step, &columns[0], RUN, width, height)
 
 
 cdef void read_matrix(
@@ -217,8 +68,12 @@ cdef void read_matrix(
     cdef Py_ssize_t i, size = sizeof(Number)
     if cols == 1 and step == 1:
         read_run(target, source.data, source.row_stride, source.kind, rows)
+    elif step == cols and is_one_run(source, cols):
+        read_run(target, source.data, source.col_stride, source.kind, rows * cols)
     elif source.kind < FLOAT16 and source.row_stride == size and source.col_stride != size:
         transpose(target, step, <Number*>source.data, source.col_stride // size, cols, rows)
+    elif Number is float and lies_in_half_columns(source, rows):
+        move_half_columns(False, source, <float*>target, step, rows, cols)
     else:
         for i in range(rows):
             read_run(
@@ -233,6 +88,8 @@ cdef void write_matrix(
     cdef Py_ssize_t i, size = sizeof(Number)
     if target.kind < FLOAT16 and target.row_stride == size and target.col_stride != size:
         transpose(<Number*>target.data, target.col_stride // size, source, step, rows, cols)
+    elif Number is float and lies_in_half_columns(target, rows):
+        move_half_columns(True, target, <float*>source, step, rows, cols)
     else:
         for i in range(rows):
             write_run(
@@ -251,6 +108,8 @@ cdef void finish(
         flip(&out)
         flip(&addend)
         rows, cols = cols, rows
+    elif step == cols and is_one_run(out, cols) and is_one_run(addend, cols):
+        rows, cols = 1, rows * cols
     if not scaling.plain:
         for i in range(rows):
             scale_row(product + i * step, cols, scaling, from_corner(addend, i, 0))

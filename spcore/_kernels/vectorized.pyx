@@ -29,6 +29,9 @@ ctypedef fused Number:
     double complex
     uint64_t
 
+cdef enum:
+    MOST_LANES = 16
+
 cdef extern from "vector.h" nogil:
     enum: VECTOR_BYTES, MASKS_ARE_FREE
 
@@ -80,6 +83,8 @@ cdef inline bint ends_half_empty(Py_ssize_t row_bytes) noexcept:
     return row_bytes < 2 * VECTOR_BYTES and (row_bytes - 1) % VECTOR_BYTES < VECTOR_BYTES // 2
 
 
+include "runs.pxi"
+include "transpose.pxi"
 include "transfer.pxi"
 include "panels.pxi"
 include "rows.pxi"
