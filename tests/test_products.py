@@ -158,6 +158,22 @@ def test_threads_change_no_bit(layout, width, set_threads):
             np.testing.assert_array_equal(result, expected)
 
 
+@pytest.mark.parametrize("blocksize", [(1, 1), (4, 4), (8, 8), (3, 20)], ids=str)
+@pytest.mark.parametrize("tiles", [True, False])
+def test_packing_changes_no_bit_of_a_sampled_product(blocksize, tiles, monkeypatch, set_threads):
+    monkeypatch.setitem(FORCED_STRATEGIES, "tiles", tiles)
+    set_threads(3)
+    make = Maker(Case("bsr", np.dtype("float32")))
+    A = sparse(make, blocksize, grid=(40, 30))
+    left, right = make.dense(A.shape[0], 100), make.dense(100, A.shape[1])
+    results = []
+    for is_own in (True, False):
+        monkeypatch.setitem(FORCED_STRATEGIES, "own panels", is_own)
+        results.append(sp.sampled_addmm(A, left, right))
+    assert_matches(results[0], sampled_product(A, left, right) + dense(A))
+    np.testing.assert_array_equal(results[0].values, results[1].values)
+
+
 @pytest.mark.parametrize("taken", [True, False])
 @pytest.mark.parametrize("strategy", STRATEGIES)
 @pytest.mark.parametrize("dtype", COMPUTED, ids=str)

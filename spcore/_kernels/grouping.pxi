@@ -18,7 +18,7 @@ cdef struct Grouping:
 
 
 def compress(cnp.ndarray keys, cnp.ndarray idx, Py_ssize_t segments):
-    """It takes as many parts as there are threads and memory for their counts."""
+    """Threads each count and move a part of the entries, as far as memory for counts allows."""
     cdef Grouping job
     job.keys, job.idx = indices_of(keys), indices_of(idx)
     job.size, job.segments = keys.size, segments

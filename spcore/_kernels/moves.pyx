@@ -183,7 +183,7 @@ cdef inline void exchange_block(
         width, size = 1, size * width  # a row of a block moves at once
     if job.to_dense:
         values, block = block, values
-    if size == 4:
+    if size == 4:  # a constant takes copy_item's choice out of the loops
         copy_matrix(values, block, job.height, width, 4)
     elif size == 8:
         copy_matrix(values, block, job.height, width, 8)

@@ -18,7 +18,7 @@ cdef struct Panels:
     Py_ssize_t step, panel_step  # in numbers, from row to row and from panel to panel
     Py_ssize_t rows, cols
     bint packed
-    # If each worker packs panels for itself: for each, a cache line that says which, and the panel.
+    # If workers pack their own panels. Each panel follows a cache line that says which it is.
     Scratch own
     Py_ssize_t own_step  # in bytes, from one to the next; 0 if a worker keeps only the latest
 
@@ -72,7 +72,7 @@ cdef object describe_panels(
     cdef cnp.dtype dtype = compute_dtype(first.kind)
     cdef Py_ssize_t row_bytes = padded_bytes(width * dtype.itemsize)
     cdef Py_ssize_t kept = 1 if in_turn else panels.count
-    if workers and cols > 1 and choose(
+    if workers and width > 1 and choose(  # a packed column would pass for a vector too
         "own panels",
         (gains or not readable) and own_panels_pay(
             kept * rows * row_bytes, reuse / ceil_div(kept * workers, panels.count), workers
@@ -213,9 +213,9 @@ cdef inline int set_tail(Prefix* tail, Py_ssize_t size) noexcept nogil:
     return vectors
 
 
-# A row of a panel is some whole `vectors`, the last of which starts at `last` and may overlap the
-# one before. Only a row that is narrower than one vector, which counts as 0, needs its `tail`.
-# Where masks are free, every row ends in its `tail`, which unlike an overlap stays aligned.
+# A row of a panel is some `vectors`. Where masks are free, the last is cut to the `tail`, and so
+# stays aligned. Elsewhere it starts at `last` and may overlap the one before, and only a row that
+# is narrower than one vector, which counts as 0, needs its `tail`.
 cdef inline int measure_row(Py_ssize_t size, Prefix* tail) noexcept nogil:
     cdef int vectors = set_tail(tail, size)
     return vectors if MASKS_ARE_FREE or size >= VECTOR_BYTES else 0

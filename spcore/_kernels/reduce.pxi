@@ -112,7 +112,7 @@ cdef struct Reduction:
 
 
 def reduce(pattern, values, out, *, how, axis):
-    if goes_narrow(how != "sum" and axis is not None):
+    if goes_narrow(how != "sum" and axis is not None):  # each line ends in a fold across lanes
         return narrower.reduce(pattern, values, out, how=how, axis=axis)
     if values.dtype.kind == "c":
         reduce(pattern, values.real, out.real, how=how, axis=axis)

@@ -74,7 +74,7 @@ narrower = None  # Where this is the AVX-512 build, ``_cpu`` puts the AVX2 build
 
 
 cdef inline bint goes_narrow(bint favoured) except -1:
-    """Whether to hand a call to ``narrower``, which is quicker on short rows."""
+    """Whether to hand a call to ``narrower``, which is quicker where registers go part empty."""
     return VECTOR_BYTES == 64 and narrower is not None and choose("narrow", favoured)
 
 

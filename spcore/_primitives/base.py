@@ -38,6 +38,7 @@ class Primitive(Dispatcher):
 def shared_axes(entry_shape: Shape, values: Array) -> Shape:
     """The leading axes of ``values``, after checking that the rest is ``entry_shape``."""
     shape = values.shape
+    # Tuples of any lengths compare their sizes, and that would pin down symbolic ones.
     if len(shape) == len(entry_shape) and shape == entry_shape:
         return ()
     leading = len(shape) - len(entry_shape)
