@@ -9,6 +9,7 @@ cdef extern from * nogil:
 
 cdef extern from "vector.h" nogil:
     uint64_t take_flags(uint8_t* flags)
+    int32_t* list_16_bits(int32_t* target, int32_t first, uint16_t bits)
 
 cdef extern from "<algorithm>" nogil:
     void sort_places "std::sort"(int32_t* start, int32_t* stop)
@@ -16,8 +17,7 @@ cdef extern from "<algorithm>" nogil:
 cdef enum:
     # Sorting a word costs about as much as scanning this many runs of 64 flags.
     SORTING_COST = 8
-    # Lists are written a few places past their end.
-    LIST_SLACK = 64
+    LIST_SLACK = 16  # places that may be written past the end of a list
     ROWS_AHEAD = 4
     WORD_BYTES = 9  # in a RowUnion
 
@@ -125,7 +125,7 @@ cdef Py_ssize_t mark_columns(
     for place in range(low >> 6, (high >> 6) + 1):
         bits = take_flags(own.flags + 64 * place)
         if bits or 4 * runs < visits:
-            touched = list_bits(touched, 64 * place, bits, 4)
+            touched = list_bits(touched, 64 * place, bits, 64)
     return touched - own.touched
 
 
@@ -173,7 +173,7 @@ cdef inline Py_ssize_t list_words(
         place = own.touched[i]
         bits, own.bitmap[place] = own.bitmap[place], 0
         if has_slack:
-            end = list_bits(end, 32 * place, bits, 2)
+            end = list_bits(end, 32 * place, bits, 32)
             continue
         while bits:
             end[0], end, bits = <Index>(32 * place + lowest_set_bit(bits)), end + 1, bits & bits - 1
@@ -181,11 +181,15 @@ cdef inline Py_ssize_t list_words(
 
 
 cdef inline Index* list_bits(
-    Index* target, Py_ssize_t first, uint64_t bits, int at_once
+    Index* target, Py_ssize_t first, uint64_t bits, const int width
 ) noexcept nogil:
-    """Append the numbers of the set bits. Writing a few too many saves missed branches."""
+    """Append the numbers of the set bits among ``width``. Writing too many saves branches."""
     cdef Index* end = target + count_set_bits(bits)
-    cdef int i
+    cdef int i, at_once = width // 16
+    if Index is int32_t and MASKS_ARE_FREE:
+        for i in range(at_once):
+            target = list_16_bits(target, <int32_t>(first + 16 * i), <uint16_t>(bits >> 16 * i))
+        return end
     for i in range(at_once):
         target[i] = <Index>(first + lowest_set_bit(bits | <uint64_t>1 << 63))
         bits &= bits - 1

@@ -36,7 +36,7 @@ def multiply_patterns(left, right, Py_ssize_t cols):
     if cols >= 2**35:
         raise MemoryError(f"a product with {cols} columns in use is too large")
 
-    job.room = (cols // 2048 + 1) * 64 + LIST_SLACK
+    job.room = (cols // 2048 + 2) * 64  # whole runs of flags, and one for slack
     cdef cnp.ndarray scratch = np.zeros((workers, WORD_BYTES * job.room), np.uint8)
     cdef cnp.ndarray words = empty((right_entries + 1,), np.int64)
     cdef cnp.ndarray word_stops = empty((job.inner,), np.int64)
@@ -146,6 +146,6 @@ cdef void collect_columns_task(void* argument, Py_ssize_t task, int worker) noex
         share_start(job.left_ptr, job.rows, task + 1, job.tasks),
     ):
         if draft.start < 0:
-            has_slack = job.ptr[row + 1] + 4 <= draft.size
+            has_slack = job.ptr[row + 1] + LIST_SLACK <= draft.size
             place += list_columns(&own, mark_columns(&job, &own, row), job.idx, place, has_slack)
         job.ptr[row + 1] += draft.target

@@ -57,6 +57,18 @@ CYTHON_INLINE uint64_t take_flags(uint8_t* flags) {
   return bits;
 }
 
+// Append the numbers of the set bits among 16, counted from `first`. It writes 16 places.
+CYTHON_INLINE int32_t* list_16_bits(int32_t* target, int32_t first, uint16_t bits) {
+#if MASKS_ARE_FREE
+  const __v16si numbers = first + __v16si{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  _mm512_storeu_si512(target, _mm512_mask_compress_epi32((__m512i)numbers, bits, (__m512i)numbers));
+  return target + __builtin_popcount(bits);
+#else
+  for (; bits; bits &= bits - 1) *target++ = first + __builtin_ctz(bits);
+  return target;
+#endif
+}
+
 // The first `bytes` of a register, a multiple of 4.
 struct Prefix {
   int bytes;

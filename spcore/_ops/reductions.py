@@ -38,7 +38,8 @@ def reduction(A: SparseArray, how: str, axis: Any, keepdims: bool, **unset: Any)
     """``A.sum``, ``A.mean``, ``A.max`` or ``A.min``. ``np.sum(A)`` passes some options as None."""
     for name, value in unset.items():
         if value is not None or name not in ("dtype", "out"):
-            raise TypeError(f"{how} takes no {name}; write A.astype(dtype).{how}(axis, keepdims=)")
+            cast = ".astype(dtype)" if name == "dtype" else ""
+            raise TypeError(f"{how} takes no {name}; write A{cast}.{how}(axis, keepdims=...)")
     shape = A.shape  # which checks that the values still fit the pattern
     if axis is None and not keepdims and how != "mean" and _is_small(A._values):
         if how == "sum":
