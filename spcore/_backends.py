@@ -54,6 +54,9 @@ class Backend(Protocol):
     ) -> tuple[Array, Array | None]:
         """Sort each segment of ``idx`` stably, carrying ``perm`` along; None is the identity."""
 
+    def distinct(self, ptr: Array, idx: Array) -> tuple[Array, Array, Array]:
+        """Sorted segments without their repeats: ``ptr``, ``idx``, and the offsets of the runs."""
+
     def merge_segments(
         self, ptr_a: Array, idx_a: Array, ptr_b: Array, idx_b: Array, unites: bool
     ) -> tuple[Array, Array, Array, Array]:

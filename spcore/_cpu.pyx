@@ -61,6 +61,7 @@ empty = memory.empty
 # Index work.
 adopt = indices.adopt
 compress = indices.compress
+distinct = indices.distinct
 expand = indices.expand
 is_canonical = indices.is_canonical
 search = indices.search

@@ -28,6 +28,21 @@ def triplets(draw: Draw) -> tuple:
     return entries.row, entries.col, entries.data, entries.shape
 
 
+def repeated_triplets(draw: Draw) -> tuple:
+    """Each entry about twice, as the elements of a mesh contribute them."""
+    *arrays, shape = triplets(draw)
+    picks = draw.rng.integers(draw.A.nnz, size=2 * draw.A.nnz)
+    return *(x[picks] for x in arrays), shape
+
+
+def assemble(row: Any, col: Any, values: Any, shape: tuple) -> Any:
+    return sp.coo(row, col, values, shape).asformat("csr")
+
+
+def scipy_assemble(row: Any, col: Any, values: Any, shape: tuple) -> Any:
+    return scipy.sparse.csr_array((values, (row, col)), shape)
+
+
 def torch_assemble(row: Any, col: Any, values: Any, shape: tuple) -> Any:
     return torch.sparse_coo_tensor(torch.stack([row, col]), values, shape).to_sparse_csr()
 
@@ -47,10 +62,13 @@ def convert(name: str, layout: str, block: tuple[int, int] | None = None) -> Ope
 
 
 ASSEMBLE = Operation(
-    "assemble CSR",
-    triplets,
-    spcore=lambda row, col, values, shape: sp.coo(row, col, values, shape).asformat("csr"),
-    scipy=lambda row, col, values, shape: scipy.sparse.csr_array((values, (row, col)), shape),
+    "assemble CSR", triplets, spcore=assemble, scipy=scipy_assemble, torch=torch_assemble
+)
+ASSEMBLE_REPEATED = Operation(
+    "assemble CSR from repeats",
+    repeated_triplets,
+    spcore=assemble,
+    scipy=scipy_assemble,
     torch=torch_assemble,
 )
 COALESCE = Operation(
@@ -111,6 +129,7 @@ def unseen(files: list[Path]) -> list[Case]:
 
 def conversion(files: list[Path]) -> Iterator[Case]:
     yield from (TO_COO.on(source, first=True) for source in new_matrices(files))
+    yield from (ASSEMBLE_REPEATED.on(source, first=True) for source in new_matrices(files))
     yield from (COALESCE.on(source, first=True) for source in (SMALL, DENSE_SIZED[1]))
     for source in DENSE_SIZED:
         yield from (each.on(source, first=True) for each in (FROM_DENSE, TO_DENSE))

@@ -67,6 +67,7 @@ class CudaBackend:
 
     adopt = _on_device(structure.adopt, indices=True)
     compress = _on_device(structure.compress, indices=True)
+    distinct = _on_device(structure.distinct, indices=True)
     expand = _on_device(structure.expand, indices=True)
     flag_largest = _on_device(selection.flag_largest, indices=True)
     sift = _on_device(selection.sift, indices=True)

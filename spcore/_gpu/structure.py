@@ -68,6 +68,14 @@ def sort_segments(ptr: Array, idx: Array, perm: Array | None) -> tuple[Array, Ar
     return published((idx[order], order.astype(idx.dtype) if perm is None else perm[order]))
 
 
+def distinct(ptr: Array, idx: Array) -> tuple[Array, Array, Array]:
+    starts_run = cupy.ones(len(idx) + 1, bool)
+    starts_run[1:-1] = idx[1:] != idx[:-1]
+    starts_run[ptr] = True
+    runs = cupy.flatnonzero(starts_run)
+    return published((cupy.searchsorted(runs, ptr), idx[runs[:-1]], runs))
+
+
 def search(major: Array, minor: Array, find_major: Array, find_minor: Array) -> Array:
     places = cupy.empty(len(find_major), major.dtype)
     arrays = map(cupy.ascontiguousarray, (major, minor, find_major, find_minor))

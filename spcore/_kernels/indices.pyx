@@ -158,6 +158,7 @@ cdef bint share_rises(Ordering* job, Py_ssize_t share, Index* minor) noexcept no
 
 
 include "grouping.pxi"
+include "distinct.pxi"
 
 
 cdef struct Search:

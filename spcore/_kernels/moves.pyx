@@ -31,6 +31,8 @@ cdef enum:
     SHORT_RUN_BYTES = 128
     RUNS_AHEAD = 8
     PICK_GROUP = 4
+    SUMS_AT_ONCE = 64
+    MOST_LISTED = 256  # entries in those
 
 
 cdef inline void copy_item(char* target, const char* source, Py_ssize_t size) noexcept nogil:
@@ -346,18 +348,38 @@ cdef void sum_task(void* argument, Py_ssize_t task, int worker) noexcept nogil:
 
 
 cdef void sum_segments(Taking* job, Py_ssize_t task, Addable* target) noexcept nogil:
-    cdef Py_ssize_t copy = task // job.shares, share = task % job.shares, segment, j
+    cdef Py_ssize_t copy = task // job.shares, share = task % job.shares, segment, i, j
     cdef Py_ssize_t width = job.item_bytes // sizeof(Addable)
     cdef const Addable* source = <const Addable*>job.source + copy * job.sources * width
     target += copy * job.targets * width
-    for segment in range(
-        share_start(job.ptr, job.targets, share, job.shares),
-        share_start(job.ptr, job.targets, share + 1, job.shares),
-    ):
-        for j in range(width):
-            target[segment * width + j] = sum_items(
-                source + j, width, job.index, job.ptr[segment], job.ptr[segment + 1]
-            )
+    cdef Py_ssize_t stop, last = share_start(job.ptr, job.targets, share + 1, job.shares)
+    segment = share_start(job.ptr, job.targets, share, job.shares)
+    while segment < last:
+        stop = min(segment + SUMS_AT_ONCE, last)
+        if width == 1 and job.ptr[stop] - job.ptr[segment] <= MOST_LISTED:
+            sum_listed(source, job.index, job.ptr + segment, stop - segment, target + segment)
+        else:
+            for i in range(segment, stop):
+                for j in range(width):
+                    target[i * width + j] = sum_items(
+                        source + j, width, job.index, job.ptr[i], job.ptr[i + 1]
+                    )
+        segment = stop
+
+
+cdef inline void sum_listed(
+    const Addable* source, Indices index, const int64_t* ptr, Py_ssize_t count, Addable* sums
+) noexcept nogil:
+    """Short segments, entry by entry: a missed branch at each end would stall the loads."""
+    cdef uint8_t starts[MOST_LISTED + 1]  # how many segments start at each entry
+    cdef Py_ssize_t i, segment = 0, entries = ptr[count] - ptr[0]
+    memset(starts, 0, entries + 1)
+    memset(sums, 0, count * sizeof(Addable))
+    for i in range(1, count):
+        starts[ptr[i] - ptr[0]] += 1
+    for i in range(entries):
+        segment += starts[i]
+        sums[segment] += source[index_at(index, ptr[0] + i)]
 
 
 cdef Addable sum_items(

@@ -141,12 +141,7 @@ def _finish(
     if not canonical:
         idx, perm = backend.sort_segments(ptr, idx, perm)
         if not backend.is_canonical(ptr, None, idx):
-            xp = backend.xp
-            starts_run = xp.ones(len(idx) + 1, bool)
-            starts_run[1:-1] = idx[1:] != idx[:-1]
-            starts_run[ptr] = True
-            runs = xp.flatnonzero(starts_run)
-            ptr, idx = xp.searchsorted(runs, ptr), idx[runs[:-1]]
+            ptr, idx, runs = backend.distinct(ptr, idx)
     pattern = from_lines(form, ptr, idx, names)
     if perm is None and runs is None:
         return Step(pattern, None)
