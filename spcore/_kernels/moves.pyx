@@ -6,7 +6,7 @@ from libc.string cimport memcpy, memset
 
 from spcore._kernels.plan cimport Plan, Span, plan_entries, share_start
 from spcore._kernels.strided cimport (
-    COMPLEX64, FLOAT32, INT64, Batch, Indices, Kind, Matrix, Operand, aligned, ceil_div,
+    COMPLEX64, FLOAT32, INT64, Batch, Index, Indices, Kind, Matrix, Operand, aligned, ceil_div,
     compute_dtype, compute_kind, describe_batch, describe_dense, describe_values, from_corner,
     index_at, indices_of, kind_of, matrix_at,
 )
@@ -300,7 +300,9 @@ cdef inline void pick(Taking* job, Py_ssize_t task, Word* target, Py_ssize_t wor
     cdef const char* source = job.source + copy * job.sources * size
     cdef Indices index = job.index
     target += copy * job.targets * words
-    if words == 1 and job.sources and not index.wide:
+    if words == 1 and job.sources and index.wide:
+        start += pick_words(target + start, source, <int64_t*>index.data + start, stop - start)
+    elif words == 1 and job.sources:
         start += pick_words(target + start, source, <int32_t*>index.data + start, stop - start)
     for item in range(start, stop):
         place = index_at(index, item)
@@ -311,13 +313,13 @@ cdef inline void pick(Taking* job, Py_ssize_t task, Word* target, Py_ssize_t wor
 
 
 cdef inline Py_ssize_t pick_words(
-    Word* target, const char* source, const int32_t* index, Py_ssize_t count
+    Word* target, const char* source, const Index* index, Py_ssize_t count
 ) noexcept nogil:
-    """The usual case, for as many whole groups as there are. Returns the items done."""
+    """Items of one word, for as many whole groups as there are. Returns the items done."""
     cdef Word word
     cdef int64_t place, is_present
     cdef Py_ssize_t i, item = 0
-    cdef int32_t signs = 0
+    cdef Index signs = 0
     for i in range(count):
         signs |= index[i]
     while item + PICK_GROUP <= count:
